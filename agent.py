@@ -15,16 +15,14 @@ The lesson is four functions: run_agent, run_tool_calls, run_tool_call and make_
 import contextlib
 import json
 import logging
-import os
-import re
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import Any
-from urllib.parse import quote
 
 lazy import anthropic  # A SyntaxError here means that your Python is older than 3.15.
+lazy from anthropic.tools import ToolError
 
 MODEL = "claude-opus-5-6"
 SYSTEM = """Be concise. Answer in the user's language. Use the tools for facts and arithmetic.
@@ -34,13 +32,10 @@ MAX_TOKENS = 16_000  # Per response, including the model's thinking.
 MAX_CHARS = 400_000  # Applies to the question, and separately to the history sent with it.
 MAX_RESULT_CHARS = 50_000  # Per tool result.
 FINAL_STOP_REASONS = ("end_turn", "stop_sequence")  # These come with an answer.
-INTERRUPTED_RESULT_TEXT = "It was interrupted, and may have taken effect."
+UNKNOWN_OUTCOME_TEXT = "The outcome is unknown: the call may have taken effect."
 
 type Message = dict[str, Any]  # A "role", and "content": a string or a list of content blocks.
 type ContentBlock = dict[str, Any]  # Its "type" is text, thinking, tool_use, tool_result...
-type ApprovalCallback = Callable[[str, dict[str, Any]], bool]
-type TraceCallback = Callable[[str], object]
-type ResponseCallback = Callable[[anthropic.types.Message], object]
 
 
 def run_agent(
@@ -52,9 +47,9 @@ def run_agent(
     system: str | list[Any] | anthropic.Omit = SYSTEM,
     tools: Any = None,
     max_iterations: int = MAX_ITERATIONS,
-    approve: ApprovalCallback = lambda name, arguments: False,
-    trace: TraceCallback = lambda line: None,
-    on_response: ResponseCallback = lambda response: None,
+    approve: Callable[[str, dict[str, Any]], bool] = lambda name, arguments: False,
+    trace: Callable[[str], object] = lambda line: None,
+    on_response: Callable[[anthropic.types.Message], object] = lambda response: None,
     **options: Any,
 ) -> str:
     """Return the answer to `question`, or raise AgentStopped. The turn is appended to `history`.
@@ -69,7 +64,9 @@ def run_agent(
     history = [] if history is None else history
     # With cache_control the API caches each request, so the next pays less for what it repeats.
     options = {"max_tokens": MAX_TOKENS, "cache_control": {"type": "ephemeral"}, **options}
-    system = add_system_breakpoint(system, options["cache_control"])
+    if options["cache_control"] and isinstance(system, str) and system.strip():
+        # The API caches only at a breakpoint. With this one, other questions share the prompt.
+        system = [{"type": "text", "text": system, "cache_control": options["cache_control"]}]
     history_messages = prepare_history(history, options["cache_control"], trace)
     turn: list[Message] = [{"role": "user", "content": copy_as_json(question)}]
     answer = ""
@@ -123,8 +120,8 @@ def run_tool_calls(
     calls: list[ContentBlock],
     results: list[ContentBlock],
     tools: Any,
-    approve: ApprovalCallback,
-    trace: TraceCallback,
+    approve: Callable[[str, dict[str, Any]], bool],
+    trace: Callable[[str], object],
 ) -> None:
     """Run or deny each of `calls` in order, and append one result per call to `results`."""
     # If all calls are read-only, they start here on threads. Otherwise `futures` is empty.
@@ -134,7 +131,7 @@ def run_tool_calls(
             trace("  call " + format_single_line(f"{name} {arguments}"))
             # Only True approves: a callback may return the user's input, and "no" is truthy.
             if name in tools.NEEDS_APPROVAL and approve(name, copy_as_json(arguments)) is not True:
-                denial = make_tool_result(call, "Not run: nobody approved it.", is_error=True)
+                denial = make_tool_result(call, "Not run: approval was not granted.", is_error=True)
                 results.append(denial)
             else:
                 # This provisional result remains only if Ctrl-C interrupts the tool.
@@ -145,14 +142,21 @@ def run_tool_calls(
 
 def run_tool_call(call: ContentBlock, tools: Any) -> ContentBlock:
     """Run `call` and return its result. An exception is a result too, so the model can recover."""
+    name = call["name"]
     try:
-        validate_tool_name(call["name"], tools)
-        output = tools.run_tool(call["name"], copy_as_json(call["input"]))
-        return make_tool_result(call, validate_tool_output(output))
-    except Exception as error:  # The text says "failed" too, because some servers ignore is_error.
-        logging.getLogger(__name__).debug("Tool %r failed.", call["name"], exc_info=True)
-        text = f"{call['name']} failed. {type(error).__name__}: {error}"
-        return make_tool_result(call, redact_secrets(text), is_error=True)
+        if name not in get_tool_names(tools):
+            raise ToolError(f"Unknown tool {name!r}. The tools are {get_tool_names(tools)}.")
+        output = tools.run_tool(name, copy_as_json(call["input"]))
+        if not isinstance(output, str):  # Another object may print fields that nobody selected.
+            raise TypeError(f"run_tool must return str, not {type(output).__name__}.")
+        return make_tool_result(call, str(output))  # A str subclass may redact in __str__.
+    except ToolError as error:  # Its message was written for the model.
+        text = f"{name} failed: {error}"  # The text says "failed", as some servers ignore is_error.
+    except Exception as error:  # Its message may quote a secret, so only the local log gets it.
+        logging.getLogger(__name__).exception(UNEXPECTED_EXCEPTION_MESSAGE, name)
+        # Not "failed": a payment can time out after it was made, and the model would repeat it.
+        text = f"{name} raised {type(error).__name__}. {UNKNOWN_OUTCOME_TEXT}"
+    return make_tool_result(call, text, is_error=True)
 
 
 def make_tool_result(call: ContentBlock, text: str, is_error: bool = False) -> ContentBlock:
@@ -166,6 +170,8 @@ def make_tool_result(call: ContentBlock, text: str, is_error: bool = False) -> C
 # ---- Tool calls
 
 MAX_PARALLEL_CALLS = 8
+INTERRUPTED_RESULT_TEXT = f"Execution was interrupted. {UNKNOWN_OUTCOME_TEXT}"
+UNEXPECTED_EXCEPTION_MESSAGE = "Error in %s. Raise ToolError if the model should see the message."
 
 
 def import_default_tools() -> Any:
@@ -196,23 +202,6 @@ def start_parallel_calls(
         pool.shutdown(wait=False, cancel_futures=True)  # After Ctrl-C, no queued call starts.
 
 
-def validate_tool_name(name: str, tools: Any) -> None:
-    """Raise ValueError unless `name` is in tools.SCHEMAS."""
-    if name not in get_tool_names(tools):
-        raise ValueError(f"Unknown tool {name!r}. The tools are {get_tool_names(tools)}.")
-
-
-def validate_tool_output(output: object) -> str:
-    """Return `output` as a string, or raise TypeError if it is an awaitable or a generator.
-
-    Calling an async or generator function does not run its body, so that is not a success.
-    """
-    if isinstance(output, Awaitable | AsyncGenerator | Generator):
-        type_name = type(output).__name__
-        raise TypeError(f"The tool did not run: run_tool must return str, not {type_name}.")
-    return str(output)
-
-
 def truncate_text(text: str, max_length: int) -> str:
     """Return `text`, or its head and tail if it is longer than `max_length` characters.
 
@@ -223,105 +212,6 @@ def truncate_text(text: str, max_length: int) -> str:
         return text
     notice = f"[This result is truncated from {len(text):,} characters.]"
     return f"{notice}\n{text[: max_length // 2]}\n[...]\n{text[-max_length // 2 :]}"
-
-
-# ---- Redaction of error messages
-
-MIN_SECRET_LENGTH = 7  # A shorter value would match ordinary text by chance.
-MIN_FRAGMENT_LENGTH = 4  # For the part of a secret that is next to an ellipsis.
-SECRET_NAME_PATTERN = r"(?i)(KEY|TOKEN|SECRET|PASS(WORD|WD)?|_PWD)S?(_|\d|$)"
-# In a repr, a newline is the two characters \n. A URL ends there, as it does at a real newline.
-URL_USERINFO_PATTERN = r"""(?x) ://
-    (?! [\w.-]* (:\d+)? [/?] )  # Not if "host:port/" comes first: then any @ is in the path.
-    (?! (localhost | [\w-]+\.[\w.-]+)  # Nor in CSV, where "host,name@example.com" is two fields.
-        ([,;] | (:\d+)? (,[^\s@:]*)? \\[nrt]) (?! [\w.+@-]*: ) )
-    ((?!://) [^\s"])+ @  # Up to the last @ before the next URL, as a password may contain @."""
-URL_QUERY_PATTERN = r"""(?x) (
-    / [^\s/?]* (?<! [.\]][*+] ) (?<! \( ) \?  # After "/path?", but not a regex's ".*?" or "(?".
-    | [?&] [\w-]+ =  # Or after "&name=": an error may quote part of a URL, or one with spaces.
-    ) (\\\\ | (?!\\[nr]) [^\s"])+"""
-BEARER_TOKEN_PATTERN = r"""(?ix) (
-    authorization \W{1,8} bearer\ + (?! [a-z]{1,6} \.? (\s|$) )  # In a header: not a short word.
-    | bearer\ + (?= [\w.|+/-]*\d | [\w-]{20} )  # Elsewhere: it has a digit, or 20 characters.
-    ) (?! [<$\[{] ) (\\/ | [^\s"'\\,;])+  # The token, unless it is a <placeholder>."""
-# The password in a connection string, whose fields are separated by spaces ("host=db password=x")
-# or by semicolons ("Server=db;Pwd=x"). (?(semicolon)A|B) is A after a semicolon, and B otherwise.
-PASSWORD_FIELD_PATTERN = r"""(?ix)
-    ( (?P<semicolon> ;\ * )? (?: password | passwd | \bpwd ) \ *+ = \ *+ )
-    (?! ;\w+= | ['"] (?:\s[^'"]*)? $ )  # Not an empty value.
-    # Not a comparison or a placeholder, as in "password == x" or "password = ?".
-    (?(semicolon) | (?! (?: = | None | \? | %s | <\w+> ) [,)]? (?:\s|$) ) )
-    (?:
-        # In braces, where }} is an escaped brace.
-        \{ (?: }} | }(?=[^\s;'"\\]) | [^}\n] )*+ }?
-        # In quotes, which a repr may have escaped. An inner quote is doubled or backslash-escaped.
-      | (?P<quote> \\{0,3} ['"] )
-        (?: (?P=quote){2}
-          | (?:\\\\)++ (?= (?P=quote) \ +\w+= )
-          | (?! (?P=quote) ) (?(semicolon) | \\*+ ) .
-        )*+ (?P=quote)?
-        # Unquoted, up to a semicolon that starts the next field, such as ";User ID=".
-      | (?(semicolon) [^;\n]*+ (?=;) | [^;\s]*+ [^;=\n]*+ (?= ;\ * \w+ (?-i:\ [A-Z]\w*)* = ) )
-        # Unquoted, up to the quote that encloses the whole string, or else ": " or a space.
-      | (?: (?! \\?['"] [,:.)\]}]{0,3} (?:\s|$) ) (?(semicolon) (?!:\ ) . | (?: \\+ . | \S ) ) )++
-    )"""
-# An Anthropic key, whole or abbreviated. If a vowel precedes it, a prefix such as sk-ant-api03- is
-# required, so that "task-ant-7" does not match.
-API_KEY_PATTERN = r"((?<![aeiou])sk-ant-|sk-ant-[a-z]+\d\d-)[\w-]+(\.\.\.[\w-]+)?"
-
-
-def redact_secrets(text: str, **extra_variables: str) -> str:
-    """Return `text` without the secrets that error messages commonly quote.
-
-    Those are the matches of the patterns above, and the values of environment variables and
-    `extra_variables` whose names match SECRET_NAME_PATTERN.
-    """
-    variables = {name: value.strip() for name, value in (os.environ | extra_variables).items()}
-    # The longest value goes first, because one secret may contain another.
-    for name, value in sorted(variables.items(), key=lambda item: -len(item[1])):
-        if re.search(SECRET_NAME_PATTERN, name) and len(value) >= MIN_SECRET_LENGTH:
-            for backslashes in ("\\" * 4, "\\" * 2, "\\"):  # Each repr doubles every backslash.
-                secret = value.replace("\\", backslashes)
-                text = re.sub("".join(map(build_char_pattern, secret)), f"[redacted:{name}]", text)
-            text = redact_fragments(text, value, f"[redacted:{name}]")
-    text = re.sub(PASSWORD_FIELD_PATTERN, r"\1[redacted]", text)
-    text = re.sub(URL_USERINFO_PATTERN, "://[redacted]@", text)
-    text = re.sub(URL_QUERY_PATTERN, r"\1[redacted]", text)
-    text = re.sub(BEARER_TOKEN_PATTERN, r"\1[redacted]", text)
-    return re.sub(API_KEY_PATTERN, "[redacted]", text)
-
-
-def redact_fragments(text: str, secret: str, replacement: str) -> str:
-    """Replace each prefix of `secret` before an ellipsis in `text`, and each suffix after one.
-
-    Libraries such as pydantic abbreviate a long value in an error message as "head...tail".
-    """
-    escaped = repr(secret)[1:-1]
-    encodings = secret, escaped, escaped.replace("'", "\\'"), quote(secret, "", errors="replace")
-    for encoding in dict.fromkeys(encodings):
-        for step in (1, -1):  # A suffix is a prefix of the reversed secret in the reversed text.
-            chars = [re.escape(char) for char in encoding[::step]]
-            # After the first characters, the secret may stop wherever an ellipsis follows.
-            rest = [rf"(?:{char}|(?= ?(?:\.\.\.|…)))" for char in chars[MIN_FRAGMENT_LENGTH:]]
-            pattern = "".join(chars[:MIN_FRAGMENT_LENGTH] + rest)
-            text = re.sub(pattern, replacement[::step], text[::step])[::step]
-    return text
-
-
-def build_char_pattern(char: str) -> str:
-    """Return a regex that matches `char` literally, or as a URL, repr, JSON or HTML escapes it."""
-    if char.isascii() and char.isalnum():
-        return char
-    utf8_bytes = char.encode(errors="replace")
-    percent_encoded = "%" + utf8_bytes.hex("%")
-    encodings = {char, percent_encoded, char.replace(" ", "+"), f"\\{char}", f"\\u{ord(char):04x}"}
-    encodings |= {ascii(char)[1:-1], ascii(utf8_bytes)[2:-1], json.dumps(char)[1:-1]}
-    # The text may have been escaped twice.
-    encodings |= {encoding.replace("\\", "\\\\") for encoding in encodings}
-    encodings.add(percent_encoded.replace("%", "%25"))
-    # The alternatives must not overlap, or a failed match backtracks exponentially.
-    longest_first = sorted(encodings - {"\\" * 2, "\\" * 4}, key=len, reverse=True)
-    return rf"(?i:&#?\w{{2,6}};|{'|'.join(map(re.escape, longest_first))})"
 
 
 # ---- Requests and responses
@@ -341,11 +231,11 @@ class AgentStopped(Exception):
     }
 
     def __init__(self, reason: str, response: object = None) -> None:
-        super().__init__(reason)  # Otherwise repr() would show the response, unredacted.
+        super().__init__(reason)  # Otherwise repr() would show the whole response.
         self.reason, self.details = reason, ""
         if reason == "malformed":
             body = response.to_dict() if isinstance(response, anthropic.BaseModel) else response
-            self.details = f" Response: {format_single_line(redact_secrets(str(body)))}"
+            self.details = f" Response: {body}"  # Truncation could split a key before redaction.
 
     def __str__(self) -> str:
         hint = self.HINTS_BY_REASON.get(self.reason, "")
@@ -372,17 +262,6 @@ def validate_toolset(tools: Any) -> None:
     tool_names = get_tool_names(tools)
     if unknown_names := set(tools.NEEDS_APPROVAL) - set(tool_names):
         raise ValueError(f"NEEDS_APPROVAL has {unknown_names}, but SCHEMAS has only {tool_names}.")
-
-
-def add_system_breakpoint(system: Any, cache_control: Any) -> Any:
-    """Return a non-blank string `system` as a block with a cache breakpoint, else unchanged.
-
-    The API caches a prefix only at a breakpoint. This one lets different questions share the
-    cached tools and system prompt. A caller who passes blocks sets their own breakpoints.
-    """
-    if cache_control and isinstance(system, str) and system.strip():
-        return [{"type": "text", "text": system, "cache_control": cache_control}]
-    return system
 
 
 def parse_response(response: anthropic.types.Message) -> list[ContentBlock]:
@@ -432,7 +311,7 @@ def extract_assistant_text(messages: list[Message]) -> str:
 # ---- Message history
 
 TRUNCATED_RESULT_CHARS = 500  # Per tool result, in an earlier turn that exceeds MAX_CHARS.
-NO_ANSWER_TEXT = "This request ended early, with no answer. The results above still stand."
+NO_ANSWER_TEXT = "This turn ended without an answer. The tool results above remain valid."
 
 
 def build_history_messages(turn: list[Message], answer: str) -> list[Message]:
@@ -456,13 +335,15 @@ def build_history_messages(turn: list[Message], answer: str) -> list[Message]:
 
 
 def prepare_history(
-    history: list[Message], cache_control: Any, trace: TraceCallback
+    history: list[Message], cache_control: Any, trace: Callable[[str], object]
 ) -> list[Message]:
     """Return a trimmed copy of `history` to send, with a cache breakpoint on its last question."""
-    start_indexes = [
-        index for index, message in enumerate(history) if index == 0 or is_turn_start(message)
-    ]
-    turns = [history[start:end] for start, end in pairwise([*start_indexes, len(history)])]
+    turns: list[list[Message]] = []
+    for message in history:
+        blocks = get_content_blocks([message])
+        if not turns or (message["role"] == "user" and not filter_blocks("tool_result", blocks)):
+            turns.append([])  # A question starts a turn.
+        turns[-1].append(message)
     recent_turns = copy_as_json(trim_history([truncate_oversized_turn(turn) for turn in turns]))
     if dropped_count := len(turns) - len(recent_turns):
         trace(f"long conversation: the oldest {dropped_count} questions are left out")
@@ -475,12 +356,6 @@ def prepare_history(
     messages = [*turn for turn in recent_turns]
     # Another loop may have stored thinking, which is valid only under the prompt that produced it.
     return drop_blocks(lambda block: "thinking" in block["type"], messages)
-
-
-def is_turn_start(message: Message) -> bool:
-    """Return whether `message` is a question: a user message without tool results."""
-    blocks = get_content_blocks([message])
-    return message["role"] == "user" and not filter_blocks("tool_result", blocks)
 
 
 def truncate_oversized_turn(turn: list[Message]) -> list[Message]:
@@ -584,6 +459,8 @@ def format_single_line(text: str, max_length: int = MAX_TRACE_CHARS) -> str:
 import argparse
 import gc
 import importlib
+import os
+import re
 import select
 import sys
 from collections.abc import Mapping
@@ -598,6 +475,7 @@ PASTE_TIMEOUT_SECONDS = 0.05  # The lines of a paste arrive faster than anyone t
 TERMINAL_LINE_BYTES = 4095  # Linux truncates a longer line unless readline is reading it.
 MAX_PARTIAL_CHAR_BYTES = 3  # Of an incomplete UTF-8 character.
 MAX_ERROR_CHARS = 500
+MIN_CREDENTIAL_CHARS = 7  # A placeholder key, such as "ollama", would match ordinary text.
 BASE_URL_VARIABLE = "ANTHROPIC_BASE_URL"
 CREDENTIAL_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_PROFILE")
 NON_SECRET_VARIABLES = {BASE_URL_VARIABLE, "ANTHROPIC_MODEL"}
@@ -617,6 +495,8 @@ HINTS_BY_ERROR_TYPE = {  # For errors whose message does not suggest a fix.
 # Escape codes and bidirectional overrides, with which text can redraw or spoof terminal output.
 CONTROL_CHAR_PATTERN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
+authorization_headers: set[str] = set()  # Those sent so far, for report_error to redact.
+
 
 def main(env_file: Path | None = None) -> None:
     """Run the command with the settings of the shell and `env_file`, and exit."""
@@ -629,6 +509,8 @@ def main(env_file: Path | None = None) -> None:
         client = create_client(env_file)
     # tools.py now sees the settings. Outside exit_on_error, an error in it prints its traceback.
     import_default_tools()
+    for logger_name in ("__main__", "agent"):  # A tool may import this file again, as "agent".
+        logging.getLogger(logger_name).addFilter(escape_traceback)
     model = args.model or os.environ.get("ANTHROPIC_MODEL", MODEL)
     options = {"client": client, "model": model, "max_iterations": args.max_iterations}
     options["trace"] = (lambda line: None) if args.quiet else print_escaped
@@ -703,7 +585,12 @@ def create_client(env_file: Path | None) -> anthropic.Anthropic:
     os.environ.update(item for item in credentials.items() if item[0] in CREDENTIAL_VARIABLES)
 
     # If the SDK creates the HTTP client, an invalid proxy also prints a traceback.
-    client = anthropic.Anthropic(http_client=anthropic.DefaultHttpxClient())
+    http_client = anthropic.DefaultHttpxClient()
+    # The token of a profile or of federation is known only when a request is sent.
+    http_client.event_hooks["request"].append(
+        lambda request: authorization_headers.add(request.headers.get("authorization", ""))
+    )
+    client = anthropic.Anthropic(http_client=http_client)
     # A profile's configuration file can set a base URL too.
     profile_url = getattr(client.credentials, "resolved_base_url", None)
     if are_different_urls(credentials.get(BASE_URL_VARIABLE) or profile_url, shell_url or file_url):
@@ -917,10 +804,11 @@ def report_error(error: BaseException, exit_code: int) -> int:
     if isinstance(error, KeyboardInterrupt):
         print_escaped("\nInterrupted.")
         return EXIT_INTERRUPTED
-    # Some gateways echo the credential, which may come from a profile, or return a whole web page.
-    headers: Any = error.request.headers if isinstance(error, anthropic.APIError) else {}
-    token = headers.get("authorization", "").removeprefix("Bearer ")
-    text = redact_secrets(f"{type(error).__name__}: {error}", PROFILE_TOKEN=token)
+    text = f"{type(error).__name__}: {error}"
+    # Some gateways echo the credential. Redact before truncating, which could split it.
+    for value in (*authorization_headers, os.environ.get("ANTHROPIC_IDENTITY_TOKEN", "")):
+        if len(credential := value.removeprefix("Bearer ")) >= MIN_CREDENTIAL_CHARS:
+            text = text.replace(credential, "[redacted]")
     print_escaped(format_single_line(text, MAX_ERROR_CHARS))
     if hint := HINTS_BY_ERROR_TYPE.get(type(error).__name__):
         print_escaped(hint)
@@ -929,8 +817,18 @@ def report_error(error: BaseException, exit_code: int) -> int:
 
 def print_escaped(text: str, stream: Any = None) -> None:
     """Print `text` to `stream`, by default stderr, with control characters escaped."""
-    text = CONTROL_CHAR_PATTERN.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
-    print(text, file=stream or sys.stderr, flush=True)
+    print(escape_control_chars(text), file=stream or sys.stderr, flush=True)
+
+
+def escape_traceback(record: logging.LogRecord) -> bool:
+    """Escape the traceback of `record` for every log handler, as it may quote a call's input."""
+    if record.exc_info:
+        record.exc_text = escape_control_chars(logging.Formatter().formatException(record.exc_info))
+    return True
+
+
+def escape_control_chars(text: str) -> str:
+    return CONTROL_CHAR_PATTERN.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 if __name__ == "__main__":

@@ -1,26 +1,24 @@
 """The agent's toolset: plain functions, their JSON schemas, and a dispatcher by name.
 
 To add a tool, write a function, describe it in SCHEMAS and register it in FUNCTIONS. Add its name
-to NEEDS_APPROVAL if it is irreversible, or to PARALLEL_SAFE if it is read-only. To report an error,
-raise an exception with a message that the model can act on. Helper names start with an underscore,
-so that they do not collide with yours.
+to NEEDS_APPROVAL if it is irreversible, or to PARALLEL_SAFE if it is read-only. To report an error
+to the model, raise ToolError; any other exception's message is only logged. Helper names start with
+an underscore, so that they do not collide with yours.
 """
 
 import contextlib
 import dataclasses
-import datetime
 import json
 import logging
-import numbers
 import sqlite3
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, MappingView
 from enum import Enum
 from inspect import isgenerator, isgeneratorfunction
 from inspect import unwrap as _unwrap
-from pathlib import PurePath
 from typing import Any
-from uuid import UUID
+
+lazy from anthropic.tools import ToolError as ToolError
 
 # The model sees only SCHEMAS, so each description is a prompt: when to call, and with what.
 SCHEMAS: list[Any] = []
@@ -49,7 +47,7 @@ _TEMPERATURES = {"Madrid": 18, "Buenos Aires": 24, "Bogotá": 14}
 def get_order(order_id: int) -> dict[str, Any]:
     """Return the sample order `order_id`."""
     if order_id not in ORDERS:
-        raise ValueError(f"Order {order_id} not found. Ask the user to check the number.")
+        raise ToolError(f"Order {order_id} not found. Ask the user to check the number.")
     return {"order_id": order_id, **ORDERS[order_id]}
 
 
@@ -62,9 +60,9 @@ def issue_refund(order_id: int) -> str:
     with _REFUND_LOCK:  # Two conversations may request the same refund concurrently.
         order = get_order(order_id)
         if "refunded" in order:
-            raise ValueError(f"Order {order_id} was already refunded. Nothing more was paid.")
+            raise ToolError(f"Order {order_id} was already refunded. Nothing more was paid.")
         if order["status"] != "delivered damaged":
-            raise ValueError(f"Order {order_id} is {order['status']}: the policy allows no refund.")
+            raise ToolError(f"Order {order_id} is {order['status']}: the policy allows no refund.")
         ORDERS[order_id]["refunded"] = order["amount"]
     return f"Refunded {order['amount']} for order {order_id}."
 
@@ -74,7 +72,7 @@ def get_weather(city: str) -> dict[str, Any]:
     for known_city, celsius in _TEMPERATURES.items():
         if _normalize_city_name(known_city) == _normalize_city_name(city):
             return {"city": known_city, "celsius": celsius, "note": "sample data, not live weather"}
-    raise ValueError(f"No weather for {city!r}. Known cities: {', '.join(_TEMPERATURES)}.")
+    raise ToolError(f"No weather for {city!r}. Known cities: {', '.join(_TEMPERATURES)}.")
 
 
 def _normalize_city_name(city: str) -> str:
@@ -87,9 +85,9 @@ def calculate(expression: str) -> str:
     """Evaluate the arithmetic in `expression`. Only an inexact result is rounded."""
     source = " ".join(expression.translate(_OPERATOR_TRANSLATIONS).split())
     if len(source) > _MAX_EXPRESSION_CHARS:
-        raise ValueError(f"expression exceeds {_MAX_EXPRESSION_CHARS} characters.")
+        raise ToolError(f"expression exceeds {_MAX_EXPRESSION_CHARS} characters.")
     if not re.fullmatch(r"([-+*/(). 0-9eE]|sqrt)+", source):
-        raise ValueError(_SYNTAX_MESSAGE.format(source))
+        raise ToolError(_SYNTAX_MESSAGE.format(source))
     try:
         with decimal.localcontext(_DECIMAL_CONTEXT) as context:
             value = _evaluate_ast(ast.parse(source, mode="eval").body, source)
@@ -99,15 +97,15 @@ def calculate(expression: str) -> str:
                 context.prec = max(0, result.adjusted() + 1) + _INEXACT_FRACTION_DIGITS
             return f"{result.normalize():f}"
     except SyntaxError:
-        raise ValueError(_SYNTAX_MESSAGE.format(source)) from None
+        raise ToolError(_SYNTAX_MESSAGE.format(source)) from None
     except ZeroDivisionError:
-        raise ValueError(f"Division by zero in {source!r}.") from None
+        raise ToolError(f"Division by zero in {source!r}.") from None
     except decimal.Overflow:
-        raise ValueError(f"A number in {source!r} is too large: the limit is 1e400.") from None
+        raise ToolError(f"A number in {source!r} is too large: the limit is 1e400.") from None
     except decimal.Subnormal:
-        raise ValueError(f"A number in {source!r} is too small: the limit is 1e-399.") from None
+        raise ToolError(f"A number in {source!r} is too small: the limit is 1e-399.") from None
     except decimal.InvalidOperation:
-        raise ValueError(f"No real result exists for {source!r}.") from None
+        raise ToolError(f"No real result exists for {source!r}.") from None
 
 
 SCHEMAS += [
@@ -173,10 +171,8 @@ PARALLEL_SAFE |= {"get_order", "get_refund_policy", "get_weather", "calculate"}
 def run_tool(name: str, arguments: dict[str, Any]) -> str:
     """Run the tool `name` with `arguments`. Return a string result unchanged, any other as JSON."""
     schema = next((tool for tool in SCHEMAS if tool.get("name") == name), None)
-    if schema is None:
-        raise ValueError(f"Unknown tool {name!r}: it is not in SCHEMAS.")
-    if name not in FUNCTIONS:
-        raise ValueError(f"Unknown tool {name!r}: it is not in FUNCTIONS.")
+    if schema is None or name not in FUNCTIONS:
+        raise ToolError(f"Unknown tool {name!r}: it must be in both SCHEMAS and FUNCTIONS.")
     result = FUNCTIONS[name](**_validate_arguments(arguments, schema.get("input_schema", {})))
     # Calling an async or generator function, even a decorated one, does not run its body.
     is_generator = isgenerator(result) and isgeneratorfunction(_unwrap(FUNCTIONS[name]))
@@ -201,7 +197,7 @@ _EXACT_FLOAT_LIMIT = 2**53  # From here up, a float may have lost an integer's l
 
 
 def _validate_arguments(arguments: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
-    """Return a copy of `arguments`, or raise ValueError if they do not match `schema`.
+    """Return a copy of `arguments`, or raise ToolError if they do not match `schema`.
 
     Without validation, a lookup by "7" instead of 7 would silently find nothing.
     """
@@ -209,15 +205,15 @@ def _validate_arguments(arguments: dict[str, Any], schema: dict[str, Any]) -> di
     # A schema without "properties" accepts any argument, unless additionalProperties is false.
     allows_additional = schema.get("additionalProperties", "properties" not in schema)
     if missing_names := [key for key in schema.get("required", []) if key not in arguments]:
-        raise ValueError(f"Missing arguments: {missing_names}.")
+        raise ToolError(f"Missing arguments: {missing_names}.")
     for key, value in arguments.items():
         if allows_additional is False and key not in properties:
-            raise ValueError(f"Unexpected argument {key!r}. Call the tool again without it.")
+            raise ToolError(f"Unexpected argument {key!r}. Call the tool again without it.")
         # In JSON Schema, 5.0 is an integer too.
         if isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_FLOAT_LIMIT:
             arguments[key] = int(value)
         if not _matches_schema(arguments[key], properties.get(key, {})):
-            raise ValueError(f"Argument {key!r} must be {properties[key]}, not {value!r}.")
+            raise ToolError(f"Argument {key!r} must be {properties[key]}, not {value!r}.")
     return arguments
 
 
@@ -272,7 +268,7 @@ def _make_json_serializable(
     """
     if id(value) in ancestor_ids:  # Stop at once, as visiting every path takes exponential time.
         raise RecursionError("value contains itself.")
-    value_type = type(value)
+    value_type: type[object] = type(value)
     try:
         if isinstance(value, int):
             repr(value)  # An int with too many digits must fail here, and not in json.dumps.
@@ -283,6 +279,7 @@ def _make_json_serializable(
         def convert_all(items: Iterable[object]) -> list[object]:
             return [_make_json_serializable(item, omitted_types, ancestor_ids) for item in items]
 
+        # A named tuple is unsupported, because an array would lose its field names.
         if value_type is tuple or isinstance(value, (list, set, frozenset, deque, MappingView)):
             return convert_all(value)
         if isinstance(value, Mapping):
@@ -291,8 +288,11 @@ def _make_json_serializable(
             return _build_json_object(convert_all(value.keys()), convert_all(value))
         if hasattr(value_type, "_fields") and hasattr(value_type, "_mapping"):  # SQLAlchemy's Row.
             return _build_json_object(convert_all(value._fields), convert_all(value))
-        with contextlib.suppress(RecursionError):  # A recursive __str__ affects only its value.
-            if _is_printable_scalar(value) or _is_safe_record(value):
+        # A scalar, such as a date or a path, has its own __str__. A table or a model may too.
+        is_composite = isinstance(value, Iterable) or dataclasses.is_dataclass(value)
+        has_custom_str = value_type.__str__ is not object.__str__
+        if isinstance(value, Enum) or (has_custom_str and not is_composite):
+            with contextlib.suppress(RecursionError):  # A recursive __str__ affects only its value.
                 return str(value)
     except RecursionError:
         raise
@@ -309,64 +309,6 @@ def _build_json_object(names: list[object], values: list[object]) -> object:
     keys = [key if isinstance(key, str) else json.dumps(key, ensure_ascii=False) for key in names]
     pairs = list(zip(keys, values, strict=True))
     return dict(pairs) if len(set(keys)) == len(keys) else pairs  # A join may repeat a name.
-
-
-def _is_printable_scalar(value: object) -> bool:
-    """Return whether `value` is a scalar with its own __str__, such as a date or a path.
-
-    A table or a pydantic model also defines __str__, but is iterable.
-    """
-    is_composite = isinstance(value, Iterable) or dataclasses.is_dataclass(value)
-    return isinstance(value, Enum) or (_has_custom_str(value) and not is_composite)
-
-
-# A record is a dataclass or a named tuple. It is sent as its str(), which keeps its class name and
-# its own redaction. That prints each field's repr, which is complete and safe only for these types.
-_SAFE_TIME_TYPES = (datetime.date, datetime.time, datetime.timedelta)
-_SAFE_SCALAR_TYPES = (type(None), str, numbers.Number, UUID, PurePath, *_SAFE_TIME_TYPES)
-_DICT_VIEW_TYPES: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
-_SAFE_COLLECTION_TYPES = (list, set, frozenset, deque, *_DICT_VIEW_TYPES)
-
-
-def _is_safe_record(value: Any, ancestor_ids: tuple[int, ...] = ()) -> bool:
-    """Return whether `value` is a record whose printed fields all have a safe repr."""
-    value_type: Any = type(value)
-    # A pydantic dataclass, of version 2 or 1, prints even the fields declared with exclude=True.
-    pydantic_attributes = ("__pydantic_validator__", "__pydantic_run_validation__")
-    if any(getattr(value_type, name, False) for name in pydantic_attributes):
-        return False
-    if value_type.__repr__ is object.__repr__ and not _has_custom_str(value):
-        return False  # It would print only its memory address.
-    if dataclasses.is_dataclass(value_type):
-        fields = [getattr(value, field.name) for field in dataclasses.fields(value) if field.repr]
-        return all(_has_safe_repr(field, ancestor_ids) for field in fields)
-    return isinstance(value, tuple) and all(_has_safe_repr(item, ancestor_ids) for item in value)
-
-
-def _has_safe_repr(value: Any, ancestor_ids: tuple[int, ...]) -> bool:
-    """Return whether repr(value) is known to show all of its data and nothing that it redacts."""
-    value_type: Any = type(value)
-    if value_type.__repr__ is str.__repr__:
-        return bool(str(value) == value)  # A subclass may redact only in __str__.
-    if isinstance(value, _SAFE_SCALAR_TYPES):
-        return not isinstance(value, complex)  # That is unsupported outside a record too.
-    if id(value) in ancestor_ids:  # A cycle.
-        return False
-    ancestor_ids = (*ancestor_ids, id(value))
-    if isinstance(value, Enum):
-        return _has_safe_repr(value.value, ancestor_ids)
-    if _has_custom_str(value):  # repr would bypass any redaction in __str__.
-        return False
-    if isinstance(value, tuple) or dataclasses.is_dataclass(value):
-        return _is_safe_record(value, ancestor_ids)
-    if isinstance(value, (dict, frozendict)):
-        return all(_has_safe_repr(item, ancestor_ids) for item in value.items())
-    is_collection = isinstance(value, _SAFE_COLLECTION_TYPES)
-    return is_collection and all(_has_safe_repr(item, ancestor_ids) for item in value)
-
-
-def _has_custom_str(value: object) -> bool:
-    return type(value).__str__ is not object.__str__
 
 
 # ---- BEGIN SAMPLES: the calculator's parser.

@@ -11,9 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import make_dataclass
 from functools import partial
-from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -67,10 +65,10 @@ def compare_timings(title, unit, measure, loops, repeats=11):
     )
 
 
-def make_cpu_timer(api, question):
+def make_cpu_timer(api, question, expression="6*7"):
     def measure_cpu_ms(loop):
         api.script[:] = [
-            make_tool_response(make_tool_use("calculate", expression="6*7")) for _ in range(2)
+            make_tool_response(make_tool_use("calculate", expression=expression)) for _ in range(2)
         ]
         api.script.append(make_answer("Done"))
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -152,31 +150,17 @@ def measure_question_cpu(api, title, script, repeats=11, **options):
 
 
 def measure_large_results(api, client):
-    def raise_error(message):
-        raise OSError(message)
+    def raise_tool_error(message):
+        raise tools.ToolError(message)
 
     script = make_tool_response(make_tool_use("large")), make_answer("Done")
     tools.SCHEMAS.append({"name": "large", "input_schema": {"type": "object"}})
-    for kilobytes in (5, 500, 5000):
-        urls = "https://shop.example," * (kilobytes * 1000 // 21)
-        tools.FUNCTIONS["large"] = partial(raise_error, urls)
-        measure_question_cpu(api, f"Redacting {kilobytes} KB of URLs", script, 3, client=client)
-    os.environ["SAMPLE_KEY"] = "zq81Lm0aPx7TkB42vvKe93HdWs55Yb6Nc1Uo"
-    for repeated_text, kilobytes in product(
-        ["zq81Lm...Nc1Uo ", "password='", ";Pwd=a b"], [100, 1000]
-    ):
-        tools.FUNCTIONS["large"] = partial(
-            raise_error, repeated_text * (kilobytes * 1000 // len(repeated_text))
-        )
-        measure_question_cpu(
-            api, f"Redacting {kilobytes} KB of {repeated_text!r}", script, 3, client=client
-        )
-    row_class = make_dataclass("Row", ["id", "city"])
+    for kilobytes in (5, 5000):
+        tools.FUNCTIONS["large"] = partial(raise_tool_error, "x" * kilobytes * 1000)
+        measure_question_cpu(api, f"A ToolError of {kilobytes} KB", script, 3, client=client)
     for count in (100, 100_000):
         tools.FUNCTIONS["large"] = [{"id": n, "city": "Lima"} for n in range(count)].copy
         measure_question_cpu(api, f"A result of {count} rows", script, 3, client=client)
-        tools.FUNCTIONS["large"] = [row_class(n, "Lima") for n in range(count)].copy
-        measure_question_cpu(api, f"A result of {count} dataclasses", script, 3, client=client)
     tools.SCHEMAS.pop()
 
 
@@ -244,6 +228,8 @@ def main(directory, api):
         title = f"Whole process, {size} question, a program that calls run_agent"
         programs = make_command("program.py"), make_command("runner.py")
         compare_timings(title, "ms CPU", make_cpu_timer(api, question), programs)
+    title = "Whole process, a tool raises ToolError"
+    compare_timings(title, "ms CPU", make_cpu_timer(api, "Go", "1/0"), commands)
     compare_timings("Eight 200 ms tools, run_agent", "ms", make_tool_timer(api), functions, 5)
     compare_timings("Eight 200 ms tools, command", "ms", make_tool_timer(api), commands, 5)
     compare_all_bills(api, [agent_loop, runner, caching_runner])

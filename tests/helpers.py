@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import pydantic
 import pytest
 from fake_api import get_blocks, make_answer, normalize_messages
 
@@ -19,7 +20,12 @@ ROOT = Path(__file__).parent.parent
 API_KEY = "sk-test-0123456789"
 SECRET = "hunter2"
 REFUND_RESULT = "Refunded 50000 for order 1024."
+UNKNOWN_OUTCOME_TEXT = "The outcome is unknown: the call may have taken effect."
 requires_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and pipes")
+
+
+class Account(pydantic.BaseModel):
+    password: str = pydantic.Field(SECRET, exclude=True)
 
 
 def approve_all(name, arguments):

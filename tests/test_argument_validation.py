@@ -6,7 +6,7 @@ import re
 import pytest
 
 import tools
-from tools import run_tool
+from tools import ToolError, run_tool
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_validate_arguments_enforces_type_enum_and_any_of(
     for value in valid_values:
         assert json.loads(run_tool("mine", {"x": value})) == [value]
     for value in invalid_values:
-        with pytest.raises(ValueError, match=re.escape(f"must be {schema}")):
+        with pytest.raises(ToolError, match=re.escape(f"must be {schema}")):
             run_tool("mine", {"x": value})
 
 
@@ -46,7 +46,7 @@ def test_integral_float_is_converted_to_int(add_tool, schema):
 def test_inexact_float_is_rejected_as_integer(add_tool, large_float):
     add_tool("integer_tool", lambda x: repr(x), properties={"x": {"type": "integer"}})
     add_tool("number_tool", lambda x: repr(x), properties={"x": {"type": "number"}})
-    with pytest.raises(ValueError, match="must be.*integer"):
+    with pytest.raises(ToolError, match="must be.*integer"):
         run_tool("integer_tool", {"x": large_float})
     assert run_tool("number_tool", {"x": large_float}) == repr(large_float)
     assert run_tool("integer_tool", {"x": int(large_float) + 1}) == str(int(large_float) + 1)
@@ -71,5 +71,5 @@ def test_run_tool_requires_schema_and_function():
     tools.FUNCTIONS["hidden"] = lambda: "ran"
     tools.SCHEMAS.append({"type": "web_search_20250305", "name": "web_search"})
     for name in ("hidden", "web_search", "no_such"):
-        with pytest.raises(ValueError, match="Unknown tool"):
+        with pytest.raises(ToolError, match="Unknown tool"):
             run_tool(name, {})

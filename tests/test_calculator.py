@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from tools import calculate
+from tools import ToolError, calculate
 
 EXPECTED_RESULTS = {
     "0.1+0.2": "0.3",
@@ -68,7 +68,7 @@ INVALID_EXPRESSIONS = {
 @pytest.mark.parametrize("cause", INVALID_EXPRESSIONS)
 def test_calculate_error_names_exactly_one_cause(cause):
     for expression in INVALID_EXPRESSIONS[cause]:
-        with pytest.raises(ValueError) as exc_info:
+        with pytest.raises(ToolError) as exc_info:
             calculate(expression)
         message = str(exc_info.value)
         assert [phrase for phrase in INVALID_EXPRESSIONS if phrase in message] == [cause]
@@ -104,7 +104,7 @@ expressions = st.recursive(
 def test_calculate_digits_match_exact_fractions(case):
     expression, value = case
     if value is None:
-        with pytest.raises(ValueError):
+        with pytest.raises(ToolError):
             calculate(expression)
         return
     result = calculate(expression)
@@ -145,5 +145,5 @@ def test_calculate_treats_rounding_error_as_zero(case):
         1, 10**15
     )
     for template in ("1/{0}", "{0}/{0}", "{0}^-1"):
-        with pytest.raises(ValueError, match="Division by zero"):
+        with pytest.raises(ToolError, match="Division by zero"):
             calculate(template.format(zero_expression))

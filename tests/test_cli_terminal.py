@@ -188,7 +188,7 @@ def test_confirm_accepts_only_y_or_yes(api, start_terminal):
     terminal.read_until("Done")
     assert terminal.process.wait(10) == 0
     results = get_blocks(*api.requests[-1]["messages"], block_type="tool_result")
-    assert ["nobody approved" not in result["content"] for result in results] == list(
+    assert ["approval was not granted" not in result["content"] for result in results] == list(
         approval_by_input.values()
     )
 
@@ -211,7 +211,7 @@ def test_confirm_discards_typeahead(api, start_terminal):
     terminal.read_until("[y/N] ")
     terminal.send_keys("n\n")
     terminal.read_until("Finished")
-    assert "nobody approved" in get_last_result(api)
+    assert "approval was not granted" in get_last_result(api)
 
 
 def test_confirm_denies_if_stderr_is_redirected(api, start_terminal):
@@ -220,7 +220,7 @@ def test_confirm_denies_if_stderr_is_redirected(api, start_terminal):
         make_answer("Finished"),
     ]
     start_terminal("Refund 1024", stderr=subprocess.DEVNULL).read_until("Finished")
-    assert "nobody approved" in get_last_result(api)
+    assert "approval was not granted" in get_last_result(api)
 
 
 def test_slow_pipe_is_read_at_terminal_but_cannot_approve(api, start_terminal):
@@ -233,9 +233,9 @@ def test_slow_pipe_is_read_at_terminal_but_cannot_approve(api, start_terminal):
     with terminal.process.stdin as pipe:
         pipe.write(b"y\n")
     assert "approval needs a terminal on stdin" in terminal.read_until("Finished")
-    assert get_sent_texts(api) == ["Refund 1024\n\ny\n"] and "nobody approved" in get_last_result(
-        api
-    )
+    assert get_sent_texts(api) == [
+        "Refund 1024\n\ny\n"
+    ] and "approval was not granted" in get_last_result(api)
 
 
 def test_confirm_escapes_control_characters_in_arguments(api, start_terminal):

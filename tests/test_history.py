@@ -22,7 +22,7 @@ from fake_api import (
     make_tool_use,
     normalize_messages,
 )
-from helpers import REFUND_RESULT, approve_all, make_raiser, requires_posix
+from helpers import REFUND_RESULT, UNKNOWN_OUTCOME_TEXT, approve_all, make_raiser, requires_posix
 
 import tools
 from agent import AgentStopped
@@ -64,7 +64,7 @@ def test_failed_turn_is_stored_only_if_it_has_tool_results(
             approve=approve_all,
         )
     assert [message["role"] for message in conversation.history] == ["user", "assistant"] * 2
-    assert "ended early" in conversation.history[-1]["content"][0]["text"]
+    assert "ended without an answer" in conversation.history[-1]["content"][0]["text"]
     conversation.assert_resumable(expected_results=[REFUND_RESULT])
 
 
@@ -125,7 +125,7 @@ def test_interrupt_at_first_approval_stores_nothing(conversation):
     assert conversation.history == []
 
 
-INTERRUPTED_RESULT_TEXT = "It was interrupted, and may have taken effect."
+INTERRUPTED_RESULT_TEXT = f"Execution was interrupted. {UNKNOWN_OUTCOME_TEXT}"
 
 
 def test_interrupt_in_tool_keeps_earlier_results(conversation, add_tool):
@@ -223,7 +223,7 @@ def test_history_starting_with_assistant_message_is_sent_unchanged(api, conversa
     conversation.assert_resumable(expected_results=[])
 
 
-@pytest.mark.parametrize("name", ["1.0", "1.0-server-tools", "1.1", "2.0"])
+@pytest.mark.parametrize("name", ["1.0", "1.0-server-tools", "1.1", "2.0", "2.1"])
 def test_history_from_earlier_release_is_sent_unchanged(conversation, name):
     """The files are scripted conversations. Never regenerate them: users have stored the same."""
     stored = json.loads(Path(__file__).with_name(f"history-{name}.json").read_text())

@@ -116,7 +116,7 @@ def test_conversation_resumes_after_context_window_overflow(api, conversation, a
     assert conversation.run_turn(make_answer("Yes"), question="Was it paid?") == "Yes"
     assert all(
         substring in str(conversation.sent_messages)
-        for substring in ("Refund and report", REFUND_RESULT, "ended early")
+        for substring in ("Refund and report", REFUND_RESULT, "ended without an answer")
     )
 
 

@@ -217,8 +217,6 @@ def test_documented_names_and_limits_match_code():
     for name in ("MAX_CHARS", "MAX_RESULT_CHARS"):
         assert f"{getattr(agent, name):,} characters (`{name}`)" in README
     assert f"default `{agent.MODEL}`" in README
-    assert f"{agent.MIN_SECRET_LENGTH} characters or more" in README
-    assert f"{agent.MIN_FRAGMENT_LENGTH} or more characters per side" in README
     assert f"idle for {agent.STDIN_TIMEOUT_SECONDS} seconds" in README
     assert f"`max_iterations={agent.MAX_ITERATIONS}`" in README
     assert f"truncated to {agent.TRUNCATED_RESULT_CHARS} characters" in README
@@ -264,16 +262,3 @@ def test_on_response_example_collects_usage(api, run_snippet):
     ]
     usages = run_snippet(f"from agent import run_agent\n{example}")["usages"]
     assert [usage.input_tokens for usage in usages] == [10, 10]
-
-
-@pytest.mark.parametrize("logger_name", ["agent", "__main__"])
-def test_logging_example_prints_tool_traceback(api, program, logger_name):
-    setup_code = find_inline_code("logging").replace("agent", logger_name)
-    program.extend_tools(f"{setup_code}\nFUNCTIONS['get_refund_policy'] = lambda: {{}}['sku']")
-    if logger_name == "agent":
-        program.argv[1:] = ["-c", "import agent; agent.main()"]
-    api.script += [make_tool_response(make_tool_use("get_refund_policy")), echo_tool_result]
-    with program.start("-q", "hi", cwd=program.directory) as process:
-        stdout, stderr = process.communicate("")
-    assert stdout == "get_refund_policy failed. KeyError: 'sku'\n"
-    assert stderr.startswith(f"DEBUG:{logger_name}:") and "in <lambda>" in stderr

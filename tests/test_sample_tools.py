@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tools
-from tools import run_tool
+from tools import ToolError, run_tool
 
 
 def test_schemas_match_function_signatures():
@@ -27,7 +27,7 @@ def test_issue_refund_pays_full_amount_once():
     assert json.loads(run_tool("get_order", {"order_id": 1024})) == order
     assert "100%" in run_tool("get_refund_policy", {})
     assert run_tool("issue_refund", {"order_id": 1024}) == "Refunded 50000 for order 1024."
-    with pytest.raises(ValueError, match="already refunded"):
+    with pytest.raises(ToolError, match="already refunded"):
         run_tool("issue_refund", {"order_id": 1024})
     assert json.loads(run_tool("get_order", {"order_id": 1024})) == order | {"refunded": 50000}
 
@@ -69,6 +69,6 @@ def test_get_weather_normalizes_city_name():
     ],
 )
 def test_invalid_call_error_names_cause(name, arguments, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ToolError, match=message):
         run_tool(name, arguments)
     assert not any("refunded" in order for order in tools.ORDERS.values())

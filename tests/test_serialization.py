@@ -2,11 +2,9 @@
 
 import json
 import re
-import shutil
 import sqlite3
 from collections import ChainMap, OrderedDict, deque, namedtuple
 from contextlib import closing
-from dataclasses import field, make_dataclass
 from datetime import date
 from decimal import Decimal
 from enum import Enum, Flag
@@ -22,13 +20,9 @@ from hypothesis import strategies as st
 
 import tools
 
-User = make_dataclass("User", ["name", ("password", str, field(repr=False))])
-Payment = make_dataclass("Payment", ["amount"])
-Money = make_dataclass("Money", ["cents"], namespace={"__str__": lambda self: "$12.00"})
 Size, Access = Enum("Size", "SMALL"), Flag("Access", "READ WRITE")
 Proxy = type("Proxy", (), {"__getattr__": lambda *_: list, "__str__": lambda self: "proxy"})
 Point = namedtuple("Point", "x y")
-Login = type("Login", (Point,), {"__repr__": lambda self: f"{self.x}:***"})
 SUPPORTED_VALUES = {
     "text": ('say "sí"', 'say "sí"'),
     "blank": ("\n", "(no output)"),
@@ -39,23 +33,11 @@ SUPPORTED_VALUES = {
     "colliding keys": ({1: "a", "1": "b"}, '[["1", "a"], ["1", "b"]]'),
     "sets and deques": (deque([{1}, frozenset([2])]), "[[1], [2]]"),
     "one list, twice": ([[1]] * 2, "[[1], [1]]"),
-    "a named tuple": (Point(1, 2), '"Point(x=1, y=2)"'),
-    "a named tuple with __repr__": ([Login("ana", "hunter2")], '["ana:***"]'),
     "an object with __getattr__": (Proxy(), '"proxy"'),
-    "a hidden field": ([User("ana", "hunter2")], """["User(name='ana')"]"""),
     "a mapping": (MappingProxyType({"a": 1}), '{"a": 1}'),
     "a frozendict": (frozendict(a=(1, 2)), '{"a": [1, 2]}'),
     "a path and a UUID": ([PurePosixPath("a/b"), UUID(int=0)], f'["a/b", "{UUID(int=0)}"]'),
     "enums": ([Size.SMALL, Access.READ | Access.WRITE], '["Size.SMALL", "Access.READ|WRITE"]'),
-    "a dataclass": (
-        Payment([Point(Decimal(1), {2})]),
-        """"Payment(amount=[Point(x=Decimal('1'), y={2})])\"""",
-    ),
-    "a dataclass with __str__": (Money(1200), '"$12.00"'),
-    "a dataclass whose data is an address": (
-        Payment("<A object at 0x1>"),
-        """"Payment(amount='<A object at 0x1>')\"""",
-    ),
 }
 
 
@@ -85,14 +67,6 @@ def test_sqlite_rows_keep_column_names(get_tool_result):
         by_day = {date(2027, 1, 2): db.execute("SELECT 7 units").fetchall()}
         assert get_tool_result(lambda: by_day)[0] == '{"2027-01-02": [{"units": 7}]}'
         assert get_tool_result(by_day.values)[0] == '[[{"units": 7}]]'
-
-
-def test_disk_usage_keeps_field_names(get_tool_result):
-    assert re.findall(r"(\w+)=", get_tool_result(lambda: shutil.disk_usage("/"))[0]) == [
-        "total",
-        "used",
-        "free",
-    ]
 
 
 keys = st.one_of(st.none(), st.booleans(), st.floats(), st.dates(), st.binary(), st.text())
@@ -147,13 +121,11 @@ def test_nested_containers_keep_every_leaf(case):
 
 def test_numpy_numbers_are_serialized(get_tool_result):
     np = pytest.importorskip("numpy")
-    numbers = {np.int64(2027): [np.int64(5), np.float64(1.5), np.bool(True), Payment(np.int8(1))]}
-    assert json.loads(get_tool_result(lambda: numbers)[0]) == {
-        "2027": ["5", 1.5, "True", "Payment(amount=np.int8(1))"]
-    }
+    numbers = {np.int64(2027): [np.int64(5), np.float64(1.5), np.bool(True)]}
+    assert json.loads(get_tool_result(lambda: numbers)[0]) == {"2027": ["5", 1.5, "True"]}
 
 
-def test_sqlalchemy_rows_and_urls_are_serialized(get_tool_result):
+def test_sqlalchemy_rows_are_serialized(get_tool_result):
     sa = pytest.importorskip("sqlalchemy")
     with sa.create_engine("sqlite://").connect() as db:
         assert (
@@ -166,8 +138,6 @@ def test_sqlalchemy_rows_and_urls_are_serialized(get_tool_result):
             )
             == EXPECTED_ROWS
         )
-    url = sa.make_url("postgresql://ana:hunter2@db/shop")
-    assert get_tool_result(lambda: url)[0] == '"postgresql://ana:***@db/shop"'
 
 
 def test_sqlalchemy_row_with_unlabelled_column_keeps_values(get_tool_result):

@@ -2,24 +2,22 @@
 
 import io
 import json
+import shutil
 import sqlite3
-from collections import deque, namedtuple
+from collections import namedtuple
 from contextlib import closing
-from dataclasses import field, make_dataclass
+from dataclasses import make_dataclass
 from types import SimpleNamespace
 from typing import Annotated
 
 import pydantic
 import pytest
 from fake_api import echo_tool_result, make_tool_response, make_tool_use
-from helpers import SECRET, make_raiser, yield_forever
+from helpers import SECRET, Account, make_raiser, yield_forever
 
 Box = make_dataclass("Box", ["held"], slots=True)
 Pair = namedtuple("Pair", "left right")
-
-
-class Account(pydantic.BaseModel):
-    password: str = pydantic.Field(SECRET, exclude=True)
+CUSTOM_STR = {"__str__": lambda self: SECRET}
 
 
 UNSUPPORTED_VALUES = {
@@ -32,12 +30,11 @@ UNSUPPORTED_VALUES = {
     "the default repr": object(),
     "only a repr": type("ReprWrapper", (), {"__repr__": lambda self: repr(Account())})(),
     "a namespace": SimpleNamespace(account=Account()),
-    "a dataclass that holds a model": Box({"a": [Pair(1, deque([Box(Account())]))]}),
-    "a named tuple that holds a model": Pair(1, Account()),
-    "a dataclass with a str that quotes a model": make_dataclass(
-        "ReprWrapper", ["held"], namespace={"__str__": lambda self: repr(self.held)}
-    )(Account()),
-    "a dataclass with the default repr": make_dataclass("NoRepr", ["held"], repr=False)(SECRET),
+    "a dataclass": Box(SECRET),
+    "a dataclass with __str__": make_dataclass("Login", [], namespace=CUSTOM_STR)(),
+    "a named tuple": Pair(1, SECRET),
+    "a named tuple with __str__": type("Login", (Pair,), CUSTOM_STR)(1, SECRET),
+    "a named tuple of the standard library": shutil.disk_usage("/"),
 }
 
 
@@ -46,13 +43,8 @@ def test_unsupported_type_becomes_placeholder(assert_omitted, value):
     assert_omitted(value)
 
 
-each_pydantic_version = pytest.mark.parametrize("version", ["pydantic", "pydantic.v1"])
-
-
-@each_pydantic_version
-def test_pydantic_models_and_dataclasses_become_placeholders(
-    assert_omitted, get_tool_result, version
-):
+@pytest.mark.parametrize("version", ["pydantic", "pydantic.v1"])
+def test_pydantic_models_and_dataclasses_become_placeholders(assert_omitted, version):
     pydantic = pytest.importorskip(version)
 
     class Model(pydantic.BaseModel):
@@ -66,14 +58,8 @@ def test_pydantic_models_and_dataclasses_become_placeholders(
         def __str__(self):
             return repr(self)
 
-    for value in (Model(), Login(SECRET), LoginWithStr(SECRET), Box(Login(SECRET))):
+    for value in (Model(), Login(SECRET), LoginWithStr(SECRET)):
         assert_omitted(value)
-
-    plain_class = make_dataclass("Plain", [("n", int)])
-    pydantic.create_model(
-        "Holder", held=(plain_class, ...)
-    )  # pydantic 1 also sets attributes on it.
-    assert get_tool_result(lambda: plain_class(1))[0] == '"Plain(n=1)"'
 
 
 @pytest.mark.skipif(pydantic.VERSION < "2", reason="needs pydantic 2")
@@ -95,21 +81,19 @@ TABLES = {
 @pytest.mark.parametrize("library", TABLES)
 def test_tables_and_arrays_become_placeholders(assert_omitted, library):
     for table in TABLES[library](pytest.importorskip(library)):
-        for value in (table, Box(table), SimpleNamespace(table=table)):
+        for value in (table, SimpleNamespace(table=table)):
             assert_omitted(value)
 
 
-def test_sqlite_cursor_and_record_of_rows_become_placeholders(assert_omitted):
+def test_sqlite_cursor_becomes_placeholder(assert_omitted):
     with closing(sqlite3.connect(":memory:")) as db:
-        db.row_factory = sqlite3.Row
         cursor = db.execute("SELECT 7 units")
         assert_omitted(cursor)
-        (row,) = cursor.fetchall()  # The cursor was not consumed.
-        assert_omitted(Box([row]))
+        assert len(cursor.fetchall()) == 1  # The cursor was not consumed.
 
 
-def test_unsupported_sibling_does_not_affect_record(get_tool_result):
-    assert json.loads(get_tool_result(lambda: [b"a", Box(1)])[0])[1] == "Box(held=1)"
+def test_sqlalchemy_url_becomes_placeholder(assert_omitted):
+    assert_omitted(pytest.importorskip("sqlalchemy").make_url(f"postgresql://ana:{SECRET}@db/shop"))
 
 
 def test_cyclic_or_deeply_nested_result_becomes_one_placeholder(get_tool_result, caplog):
@@ -132,9 +116,7 @@ UNREADABLE_VALUES = {
     "__str__ recurses": type("Recursive", (), {"__str__": lambda self: f"{self}"})(),
     "values() raises": type("Broken", (dict,), {"values": make_raiser(OSError(SECRET))})(),
     "__iter__ raises": type("Closed", (list,), {"__iter__": make_raiser(OSError(SECRET))})(),
-    "unset field": object.__new__(Box),
     "too many digits": 9**9999,
-    "too many digits in a record": Box(9**9999),
 }
 
 
@@ -171,9 +153,3 @@ def test_omission_warning_is_logged_once_despite_quiet_flag(api, program):
         for suggestion in ("dict", ".model_dump(include=...)", ".to_csv()", ".tolist()")
     )
     assert process.returncode == 0 and len(json.loads(process.stdout)) == 3
-
-
-def test_unprinted_record_field_may_have_any_type(get_tool_result, caplog):
-    user_class = make_dataclass("User", ["name", ("account", Account, field(repr=False))])
-    assert get_tool_result(lambda: user_class("ana", Account()))[0] == "\"User(name='ana')\""
-    assert caplog.messages == []

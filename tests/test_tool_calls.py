@@ -1,4 +1,4 @@
-"""run_tool_calls and run_tool_call: approval, concurrency, errors and truncation."""
+"""run_tool_calls and run_tool_call: approval, concurrency and truncation."""
 
 import contextvars
 import json
@@ -8,7 +8,7 @@ from functools import wraps
 
 import pytest
 from fake_api import echo_tool_result, get_blocks, make_answer, make_tool_response, make_tool_use
-from helpers import DEFERRED_FUNCTIONS, make_raiser, make_toolset, yield_forever
+from helpers import DEFERRED_FUNCTIONS, UNKNOWN_OUTCOME_TEXT, make_toolset, yield_forever
 
 import agent
 import tools
@@ -31,7 +31,8 @@ def test_tool_runs_only_if_approve_returns_true(conversation, options, expected_
     )
     (result,) = get_blocks(*conversation.history, block_type="tool_result")
     assert tools.ORDERS[1024].get("refunded", 0) == expected_refund
-    assert result["is_error"] == ("nobody approved" in result["content"]) == (not expected_refund)
+    is_denied = result["content"] == "Not run: approval was not granted."
+    assert result["is_error"] == is_denied == (not expected_refund)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +102,7 @@ def test_approve_and_tool_receive_copies_of_arguments(conversation, add_tool):
     )
 
 
-def test_validate_tool_name_rejects_tool_missing_from_schemas(conversation):
+def test_tool_missing_from_schemas_is_not_run(conversation):
     output = conversation.run_turn(
         make_tool_response(make_tool_use("issue_refund", order_id=1024)),
         echo_tool_result,
@@ -112,27 +113,10 @@ def test_validate_tool_name_rejects_tool_missing_from_schemas(conversation):
 
 
 @pytest.mark.filterwarnings("ignore:coroutine")
-@pytest.mark.parametrize("run_tool", DEFERRED_FUNCTIONS)
-def test_validate_tool_output_rejects_async_or_generator_run_tool(conversation, run_tool):
-    output = conversation.run_turn(
-        make_tool_response(make_tool_use("pay")),
-        echo_tool_result,
-        tools=make_toolset("pay", run_tool=run_tool),
-    )
-    assert "did not run" in output and conversation.sent_messages[-1]["content"][0]["is_error"]
-
-
-@pytest.mark.filterwarnings("ignore:coroutine")
-@pytest.mark.parametrize(
-    "function, cause",
-    [
-        *((function, "did not run") for function in DEFERRED_FUNCTIONS),
-        (make_raiser(TimeoutError()), "TimeoutError"),
-    ],
-)
-def test_tool_failure_becomes_error_result(get_tool_result, function, cause):
-    output, is_error = get_tool_result(function)
-    assert is_error and output.startswith("mine failed.") and cause in output
+@pytest.mark.parametrize("function", DEFERRED_FUNCTIONS)
+def test_async_or_generator_tool_is_unexpected_type_error(get_tool_result, caplog, function):
+    assert get_tool_result(function) == (f"mine raised TypeError. {UNKNOWN_OUTCOME_TEXT}", True)
+    assert "mine did not run" in caplog.text
 
 
 def test_decorated_generator_fails_unless_decorator_consumes_it(get_tool_result):
@@ -146,14 +130,3 @@ def test_truncate_text_adds_notice_and_keeps_head_and_tail(get_tool_result):
     assert "truncated" in notice and f"{len(full_text):,}" in notice
     assert full_text.startswith(head) and full_text.endswith(tail)
     assert len(head + tail) == agent.MAX_RESULT_CHARS
-
-
-def test_tool_traceback_is_logged_only_at_debug_level(get_tool_result, caplog):
-    raise_key_error = make_raiser(KeyError("sku"))
-    result = get_tool_result(raise_key_error)
-    assert caplog.records == []
-    with caplog.at_level("DEBUG", logger="agent"):
-        assert get_tool_result(raise_key_error) == result == ("mine failed. KeyError: 'sku'", True)
-    (record,) = caplog.records
-    assert (record.name, record.levelname, record.exc_info[0]) == ("agent", "DEBUG", KeyError)
-    assert "in raise_error" in caplog.text
