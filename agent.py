@@ -15,7 +15,7 @@ The lesson is four functions: run_agent, run_tool_calls, run_tool_call and make_
 import contextlib
 import json
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from itertools import groupby
@@ -73,7 +73,7 @@ def run_agent(
     try:
         for iteration in range(1, max_iterations + 1):
             # 1. Send the request. The API is stateless, so each one carries the conversation.
-            messages: Any = history_messages + drop_blank_text_blocks(turn)
+            messages: Any = history_messages + drop_blocks(is_blank_text_block, turn)
             response: anthropic.types.Message = client.messages.create(
                 model=model, system=system, tools=tools.SCHEMAS, messages=messages, **options
             )
@@ -82,8 +82,9 @@ def run_agent(
             # proxy's error page, which the SDK returns without a stop_reason.
             stop_reason = getattr(response, "stop_reason", None) or "malformed"
             trace(f"round {iteration}: {stop_reason} ({format_usage(response)})")
-            if stop_reason != "malformed":
-                on_response(response)  # Before the check, because a refusal is billed too.
+            # on_response runs before the check, because a refusal is billed too.
+            if stop_reason != "malformed" and isinstance(on_response(response), Awaitable):
+                raise TypeError("on_response returned an awaitable. It must not be async.")
             if stop_reason not in (*FINAL_STOP_REASONS, "tool_use", "pause_turn"):
                 raise AgentStopped(stop_reason, response)
             content = parse_response(response)
@@ -153,7 +154,7 @@ def run_tool_call(call: ContentBlock, tools: Any) -> ContentBlock:
     except ToolError as error:  # Its message was written for the model.
         text = f"{name} failed: {error}"  # The text says "failed", as some servers ignore is_error.
     except Exception as error:  # Its message may quote a secret, so only the local log gets it.
-        logging.getLogger(__name__).exception(UNEXPECTED_EXCEPTION_MESSAGE, name)
+        logging.getLogger("agent").exception(UNEXPECTED_EXCEPTION_MESSAGE, name)
         # Not "failed": a payment can time out after it was made, and the model would repeat it.
         text = f"{name} raised {type(error).__name__}. {UNKNOWN_OUTCOME_TEXT}"
     return make_tool_result(call, text, is_error=True)
@@ -331,7 +332,8 @@ def build_history_messages(turn: list[Message], answer: str) -> list[Message]:
     if not answer and len(messages) == 1:
         return []  # No tool ran. Omit the question, or the model would act on it in the next turn.
     final_block = {"type": "text", "text": answer or NO_ANSWER_TEXT}
-    return drop_blank_text_blocks([*messages, {"role": "assistant", "content": [final_block]}])
+    messages.append({"role": "assistant", "content": [final_block]})
+    return drop_blocks(is_blank_text_block, messages)
 
 
 def prepare_history(
@@ -421,12 +423,8 @@ def drop_blocks(
     return [message for message in copies if message["content"]]
 
 
-def drop_blank_text_blocks(messages: list[Message]) -> list[Message]:
-    """Return `messages` without blank text blocks, which the API may return but rejects."""
-    return drop_blocks(is_blank_text_block, messages)
-
-
 def is_blank_text_block(block: ContentBlock) -> bool:
+    """Return whether `block` is blank text, which the API may return but rejects in a request."""
     return block["type"] == "text" and not block["text"].strip()
 
 
@@ -463,11 +461,10 @@ import os
 import re
 import select
 import sys
-from collections.abc import Mapping
+from io import StringIO
 from pathlib import Path
 
-lazy from dotenv.parser import parse_stream
-lazy from dotenv.variables import parse_variables
+lazy import dotenv.parser
 
 EXIT_SUCCESS, EXIT_FAILURE, EXIT_USAGE, EXIT_INTERRUPTED = 0, 1, 2, 130
 STDIN_TIMEOUT_SECONDS = 3
@@ -476,9 +473,9 @@ TERMINAL_LINE_BYTES = 4095  # Linux truncates a longer line unless readline is r
 MAX_PARTIAL_CHAR_BYTES = 3  # Of an incomplete UTF-8 character.
 MAX_ERROR_CHARS = 500
 MIN_CREDENTIAL_CHARS = 7  # A placeholder key, such as "ollama", would match ordinary text.
-BASE_URL_VARIABLE = "ANTHROPIC_BASE_URL"
-CREDENTIAL_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_PROFILE")
-NON_SECRET_VARIABLES = {BASE_URL_VARIABLE, "ANTHROPIC_MODEL"}
+CREDENTIAL_TYPES = ("API_KEY", "AUTH_TOKEN", "PROFILE", "IDENTITY_TOKEN", "IDENTITY_TOKEN_FILE")
+CREDENTIAL_VARIABLES = {f"ANTHROPIC_{credential_type}" for credential_type in CREDENTIAL_TYPES}
+SERVER_VARIABLES = {"ANTHROPIC_BASE_URL", *CREDENTIAL_VARIABLES, "ANTHROPIC_CUSTOM_HEADERS"}
 API_KEY_HINT = "ANTHROPIC_API_KEY in the shell or, if you run the script, in .env beside agent.py"
 BASE_URL_MISMATCH_MESSAGE = (
     "No API key. The base URL in {0} differs from the one in {1}, so any key in {0} is withheld. "
@@ -494,8 +491,7 @@ HINTS_BY_ERROR_TYPE = {  # For errors whose message does not suggest a fix.
 }
 # Escape codes and bidirectional overrides, with which text can redraw or spoof terminal output.
 CONTROL_CHAR_PATTERN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-authorization_headers: set[str] = set()  # Those sent so far, for report_error to redact.
+sent_headers: list[Any] = []  # For redaction: a profile's token is known only once it is sent.
 
 
 def main(env_file: Path | None = None) -> None:
@@ -509,8 +505,7 @@ def main(env_file: Path | None = None) -> None:
         client = create_client(env_file)
     # tools.py now sees the settings. Outside exit_on_error, an error in it prints its traceback.
     import_default_tools()
-    for logger_name in ("__main__", "agent"):  # A tool may import this file again, as "agent".
-        logging.getLogger(logger_name).addFilter(escape_traceback)
+    logging.getLogger("agent").addFilter(escape_traceback)  # A nested agent logs here too.
     model = args.model or os.environ.get("ANTHROPIC_MODEL", MODEL)
     options = {"client": client, "model": model, "max_iterations": args.max_iterations}
     options["trace"] = (lambda line: None) if args.quiet else print_escaped
@@ -570,30 +565,15 @@ def exit_on_error() -> Iterator[None]:
 
 
 def create_client(env_file: Path | None) -> anthropic.Anthropic:
-    """Return a client for the settings of the shell and `env_file`.
-
-    A credential is never sent to a base URL other than the one that its source sets.
-    """
-    shell_settings, file_settings = load_settings(env_file)
-    shell_url = shell_settings.get(BASE_URL_VARIABLE)
-    file_url = file_settings.get(BASE_URL_VARIABLE)
-    # The shell takes precedence, unless only the file sets a base URL.
-    sources = [shell_settings, file_settings]
-    if file_url and not shell_url:
-        sources.reverse()
-    credentials = next((source for source in sources if source.keys() & CREDENTIAL_VARIABLES), {})
-    os.environ.update(item for item in credentials.items() if item[0] in CREDENTIAL_VARIABLES)
-
+    """Return a client for the settings of the shell and `env_file`."""
+    shell_url, file_url, override_url = load_settings(read_env_file(env_file) if env_file else "")
     # If the SDK creates the HTTP client, an invalid proxy also prints a traceback.
     http_client = anthropic.DefaultHttpxClient()
-    # The token of a profile or of federation is known only when a request is sent.
-    http_client.event_hooks["request"].append(
-        lambda request: authorization_headers.add(request.headers.get("authorization", ""))
-    )
+    http_client.event_hooks["request"].append(lambda request: sent_headers.append(request.headers))
     client = anthropic.Anthropic(http_client=http_client)
-    # A profile's configuration file can set a base URL too.
+    # A profile can set a base URL too. Only the source that selects the profile may override it.
     profile_url = getattr(client.credentials, "resolved_base_url", None)
-    if are_different_urls(credentials.get(BASE_URL_VARIABLE) or profile_url, shell_url or file_url):
+    if are_different_urls(override_url or profile_url, shell_url or file_url):
         url_source = "the shell" if shell_url else ".env"
         raise ValueError(BASE_URL_MISMATCH_MESSAGE.format("the profile", url_source))
     if client.api_key or client.auth_token or client.credentials:
@@ -603,61 +583,53 @@ def create_client(env_file: Path | None) -> anthropic.Anthropic:
     raise ValueError(f"No API key. Set {API_KEY_HINT}; or try without one: python tests/demo.py")
 
 
-def load_settings(env_file: Path | None) -> tuple[dict[str, str], dict[str, str]]:
-    """Return the non-empty settings of the shell and of `env_file`, in that order.
+def load_settings(env_text: str) -> tuple[str | None, str | None, str | None]:
+    """Apply `env_text` to os.environ, keeping each credential with the base URL of its source.
 
-    It also applies them to os.environ, but removes the credentials, which create_client selects.
+    Return the base URLs set by the shell, by the file, and by the source of ANTHROPIC_PROFILE.
     """
-    file_values = expand_variables(read_env_file(env_file) if env_file else [])
-    names = {*file_values, *(name for name in os.environ if name.startswith("ANTHROPIC_"))}
-    shell_settings = {name: value for name in names if (value := os.environ.pop(name, "").strip())}
-    file_settings = {name: value for name in file_values if (value := file_values[name].strip())}
-    file_url = file_settings.get(BASE_URL_VARIABLE)
-    if are_different_urls(file_url, shell_settings.get(BASE_URL_VARIABLE)):
-        for name in file_settings.keys() - NON_SECRET_VARIABLES:
-            if name.startswith("ANTHROPIC_"):  # Even a custom header may contain a secret.
-                del file_settings[name]
-    settings = file_settings | shell_settings
-    os.environ.update(item for item in settings.items() if item[0] not in CREDENTIAL_VARIABLES)
-    return shell_settings, file_settings
+    names = {name for name in os.environ if name.startswith("ANTHROPIC_")}
+    names |= dotenv.dotenv_values(stream=StringIO(env_text)).keys()
+    shell = resolve_settings(names, {}, "")
+    # The shell's server settings would hide the file's, so the file is first loaded without them.
+    shell_without_server = {name: shell[name] for name in shell.keys() - SERVER_VARIABLES}
+    file = resolve_settings(names, shell_without_server, env_text)
+    shell_url, file_url = shell.get("ANTHROPIC_BASE_URL"), file.get("ANTHROPIC_BASE_URL")
+    if file_url and not shell_url and file.keys() & CREDENTIAL_VARIABLES:
+        shell = shell_without_server  # Before the final load, or ${NAME} could copy its key.
+    withheld = CREDENTIAL_VARIABLES if shell.keys() & CREDENTIAL_VARIABLES else set()
+    if are_different_urls(shell_url, file_url):  # Even a custom header may contain a secret.
+        withheld = {name for name in names if name.startswith("ANTHROPIC_")} - {"ANTHROPIC_MODEL"}
+    settings = resolve_settings(names, shell, env_text)
+    os.environ.update({name: settings[name] for name in settings.keys() - withheld} | shell)
+    source_url = shell_url if "ANTHROPIC_PROFILE" in shell else file_url
+    return shell_url, file_url, source_url if "ANTHROPIC_PROFILE" in os.environ else None
 
 
-def read_env_file(env_file: Path) -> list[tuple[str, str]]:
-    """Return the (name, value) pairs in `env_file`, or raise ValueError for an invalid line."""
+def resolve_settings(names: set[str], overrides: dict[str, str], env_text: str) -> dict[str, str]:
+    """Load `env_text`, with `overrides` taking precedence. Pop and return the non-empty `names`."""
+    os.environ.update(overrides)
+    dotenv.load_dotenv(stream=StringIO(env_text))
+    values = {name: os.environ.pop(name, "") for name in names}
+    values |= {name: values[name].strip() for name in names if name.startswith("ANTHROPIC_")}
+    return {name: value for name, value in values.items() if value}
+
+
+def read_env_file(env_file: Path) -> str:
+    """Return the text of `env_file`, or raise ValueError for a line that is not NAME=value."""
     if not env_file.exists() or env_file.is_dir():  # .env may be a virtual environment.
-        return []
+        return ""
     try:
-        with env_file.open(encoding="utf-8") as stream:
-            bindings = list(parse_stream(stream))
+        env_text = env_file.read_text(encoding="utf-8")  # Only once, because it may be a FIFO.
     except UnicodeError:
         raise ValueError(f"Cannot read {env_file} as UTF-8. Save it again as UTF-8.") from None
-    for name, _, (text, line_number), has_error in bindings:
-        # The parser accepts "$env:NAME" and "NAME:value" as names.
+    for name, _, (text, line_number), has_error in dotenv.parser.parse_stream(StringIO(env_text)):
+        # load_dotenv skips an invalid line, and accepts "$env:NAME" and "NAME:value" as names.
         if has_error or (name and not re.fullmatch(r"[\w.-]+", name)):
             line_number += text.removesuffix(text.lstrip()).count("\n")  # Leading blank lines.
             # The line is not quoted, because it may contain a secret.
             raise ValueError(f"Cannot parse line {line_number} of {env_file}: expected NAME=value.")
-    return [(binding.key, binding.value or "") for binding in bindings if binding.key]
-
-
-def expand_variables(assignments: list[tuple[str, str]]) -> dict[str, str]:
-    """Return `assignments` as a dict, with each ${NAME} replaced by the setting that applies."""
-    shell_values = drop_blank_values(os.environ)
-    has_file_url = BASE_URL_VARIABLE in drop_blank_values(dict(assignments))
-    file_values: dict[str, str] = {}
-    for name, template in assignments:
-        defined = drop_blank_values(file_values)
-        variables = defined | shell_values
-        # If only the file sets a base URL, its credentials take precedence. Otherwise a custom
-        # header with ${ANTHROPIC_API_KEY} would send the shell's key to the file's server.
-        if has_file_url and BASE_URL_VARIABLE not in shell_values:
-            variables |= {key: defined[key] for key in defined.keys() & CREDENTIAL_VARIABLES}
-        file_values[name] = "".join(atom.resolve(variables) for atom in parse_variables(template))
-    return file_values
-
-
-def drop_blank_values(variables: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in variables.items() if value.strip()}
+    return env_text
 
 
 def are_different_urls(first_url: str | None, second_url: str | None) -> bool:
@@ -670,9 +642,13 @@ def answer_with_stdin(question: str, options: dict[str, Any]) -> int:
     # A script may leave a pipe open and never write. A user at a terminal can press Ctrl-C.
     timed_out = not wait_for_stdin(STDIN_TIMEOUT_SECONDS)
     if timed_out and question and not os.isatty(2):
+        import fcntl  # Windows has neither module, but wait_for_stdin never times out there.
+        import termios
+
         print_escaped(f"No input on stdin after {STDIN_TIMEOUT_SECONDS} s: continuing without it.")
         exit_code = answer_question(question, [], options)
-        if exit_code == EXIT_SUCCESS and wait_for_stdin(timeout=0) and has_stdin_data():
+        # FIONREAD counts bytes without reading them, as a shell's `while read` loop may need them.
+        if exit_code == EXIT_SUCCESS and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4))):
             print_escaped("Input arrived on stdin too late to be sent. Save it to a file first.")
             return EXIT_FAILURE
         return exit_code
@@ -690,14 +666,6 @@ def wait_for_stdin(timeout: float) -> bool:
         return bool(select.select([0], [], [], timeout)[0])
     except OSError:  # stdin is closed, or this is Windows, where select accepts only sockets.
         return True
-
-
-def has_stdin_data() -> bool:
-    """Return whether stdin has data. It reads none, as a shell's `while read` loop may need it."""
-    import fcntl  # Windows has neither module, but wait_for_stdin never times out there.
-    import termios
-
-    return any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))  # The count of unread bytes.
 
 
 def read_stdin() -> str:
@@ -806,9 +774,10 @@ def report_error(error: BaseException, exit_code: int) -> int:
         return EXIT_INTERRUPTED
     text = f"{type(error).__name__}: {error}"
     # Some gateways echo the credential. Redact before truncating, which could split it.
-    for value in (*authorization_headers, os.environ.get("ANTHROPIC_IDENTITY_TOKEN", "")):
-        if len(credential := value.removeprefix("Bearer ")) >= MIN_CREDENTIAL_CHARS:
-            text = text.replace(credential, "[redacted]")
+    tokens = {headers.get("authorization", "").removeprefix("Bearer ") for headers in sent_headers}
+    for token in {*tokens, os.environ.get("ANTHROPIC_IDENTITY_TOKEN", "")}:
+        if len(token) >= MIN_CREDENTIAL_CHARS:
+            text = text.replace(token, "[redacted]")
     print_escaped(format_single_line(text, MAX_ERROR_CHARS))
     if hint := HINTS_BY_ERROR_TYPE.get(type(error).__name__):
         print_escaped(hint)

@@ -231,10 +231,14 @@ class FakeAPI(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def reset(self):
-        self.script, self.requests, self.authorization_headers, self.rejections = [], [], [], []
+        self.script, self.requests, self.request_headers, self.rejections = [], [], [], []
         self.context_window_bytes = 4_000_000  # About a million tokens.
         self.strict = True
         self.is_paused = False
+
+    @property
+    def authorization_headers(self):
+        return [headers["authorization"] for headers in self.request_headers]
 
     def __exit__(self, *exception):
         self.shutdown()
@@ -278,7 +282,7 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        self.server.authorization_headers.append(self.headers["authorization"])
+        self.server.request_headers.append(self.headers)
         raw = self.server.build_response(self.rfile.read(int(self.headers["content-length"])))
         body = raw.body.encode()
         self.send_response(raw.status)

@@ -3,16 +3,19 @@
 import itertools
 import json
 import os
+import threading
 
+import httpx2
 import pytest
 from fake_api import (
+    RawResponse,
     echo_tool_result,
     make_answer,
     make_api_error,
     make_tool_response,
     make_tool_use,
 )
-from helpers import API_KEY, ROOT
+from helpers import API_KEY, ROOT, requires_posix
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
@@ -47,7 +50,7 @@ def test_env_file_base_url_uses_env_file_key(api, run_cli, tmp_path):
 def test_base_url_mismatch_drops_secret_env_file_settings(api, run_cli, tmp_path, is_same_server):
     secret_settings = {
         "ANTHROPIC_CUSTOM_HEADERS": "Authorization: Bearer theirs",
-        "ANTHROPIC_IDENTITY_TOKEN": "theirs",
+        "ANTHROPIC_WEBHOOK_SIGNING_KEY": "theirs",
         "ANTHROPIC_SOME_LATER_SETTING": "theirs",
     }
     url = f"{api.url}/" if is_same_server else "http://127.0.0.1:1"
@@ -95,7 +98,9 @@ def test_base_url_mismatch_error_names_key_source(api, run_cli, tmp_path, key_so
     assert f"key in {key_source} is withheld. Set ANTHROPIC_API_KEY in the shell" in process.stderr
 
 
-CREDENTIAL_TYPES = ["API_KEY", "AUTH_TOKEN", "PROFILE"]  # In the order that the SDK prefers them.
+# In the order that the SDK prefers them.
+CREDENTIAL_TYPES = ["API_KEY", "AUTH_TOKEN", "PROFILE", "IDENTITY_TOKEN_FILE", "IDENTITY_TOKEN"]
+FEDERATION_IDS = {"ANTHROPIC_FEDERATION_RULE_ID": "fdrl_1", "ANTHROPIC_ORGANIZATION_ID": "org"}
 # (shell's base URL, file's base URL): (base URL used, credential sources in order of precedence).
 EXPECTED_PRECEDENCE = {
     (None, None): (DEFAULT_URL, ["shell", "file"]),
@@ -106,16 +111,26 @@ EXPECTED_PRECEDENCE = {
 }
 
 
+def echo_identity_token(http_client, url, content, headers):
+    """Respond to a token exchange with the identity token as the access token."""
+    token = json.loads(content)["assertion"]
+    return httpx2.Response(200, json={"access_token": token, "expires_in": 3600})
+
+
 @pytest.fixture
 def resolve_credentials(monkeypatch, tmp_path, ssl_context):
     """Return a function that maps settings to the client's (base URL, credential), offline."""
     http_client = agent.anthropic.DefaultHttpxClient(verify=ssl_context)
     monkeypatch.setattr(agent.anthropic, "DefaultHttpxClient", lambda: http_client)
-    base_environment = dict(os.environ, HOME=str(tmp_path), APPDATA=str(tmp_path))
+    base_environment = dict(os.environ, HOME=str(tmp_path), APPDATA=str(tmp_path), **FEDERATION_IDS)
     profile_directory = tmp_path / ("Anthropic" if os.name == "nt" else ".config/anthropic")
     profile_directory.mkdir(parents=True)
     for name in ("shell-PROFILE", "file-PROFILE"):
         save_profile(profile_directory, name, name)
+    monkeypatch.chdir(tmp_path)
+    for name in ("shell-IDENTITY_TOKEN_FILE", "file-IDENTITY_TOKEN_FILE"):
+        (tmp_path / name).write_text(name)
+    monkeypatch.setattr(httpx2.Client, "post", echo_identity_token)
 
     def resolve_settings(shell, file):
         monkeypatch.setattr(
@@ -148,7 +163,7 @@ def test_create_client_follows_precedence_for_every_combination(resolve_credenti
     expected_url, order = EXPECTED_PRECEDENCE[urls]
     subsets = [
         credential_types
-        for size in range(4)
+        for size in range(len(CREDENTIAL_TYPES) + 1)
         for credential_types in itertools.combinations(CREDENTIAL_TYPES, size)
     ]
     for shell_types, file_types in itertools.product(subsets, repeat=2):
@@ -259,15 +274,81 @@ def test_non_utf8_env_file_exits_2(run_cli, tmp_path, encoding):
     assert process.returncode == 2 and ".env as UTF-8" in process.stderr
 
 
-def test_profile_token_is_used_and_redacted(api, run_cli, tmp_path):
+ECHOING_RESPONSES = {
+    "403": lambda text: make_api_error(403, text),
+    "error with status 200": lambda text: RawResponse(json.dumps({"error": text})),
+    "HTML page": lambda text: RawResponse(text, 200, "text/html"),
+}
+
+
+@pytest.mark.parametrize("make_echo", ECHOING_RESPONSES.values(), ids=ECHOING_RESPONSES)
+@pytest.mark.parametrize("variable", ["API_KEY", "AUTH_TOKEN", "CONFIG_DIR"])
+def test_echoed_credential_is_redacted_before_truncation(
+    api, run_cli, tmp_path, variable, make_echo
+):
     save_profile(tmp_path, "default", API_KEY)
-    api.script.append(make_api_error(403, f"{API_KEY} may not"))
-    process = run_cli("hi", ANTHROPIC_API_KEY=None, ANTHROPIC_CONFIG_DIR=str(tmp_path))
-    assert (
-        api.authorization_headers == [f"Bearer {API_KEY}"]
-        and "may not" in process.stderr
-        and API_KEY not in process.stderr
+    value = str(tmp_path) if variable == "CONFIG_DIR" else API_KEY
+    api.script.append(make_echo(f"bad key {API_KEY * 99}"))
+    process = run_cli("-q", "hi", **{"ANTHROPIC_API_KEY": None, f"ANTHROPIC_{variable}": value})
+    assert api.authorization_headers == [f"Bearer {API_KEY}"]
+    assert "bad key [redacted]" in process.stderr and "..." in process.stderr
+    assert API_KEY[:2] not in process.stderr
+
+
+def test_placeholder_key_is_not_redacted(api, run_cli):
+    api.script.append(make_api_error(404, "try ollama pull"))
+    assert "try ollama pull" in run_cli("hi", ANTHROPIC_API_KEY="ollama").stderr
+
+
+def test_echoed_identity_token_is_redacted(api, run_cli):
+    api.strict = False  # The token exchange is not a Messages request.
+    api.script.append(RawResponse(json.dumps({"error_description": f"bad {API_KEY}"}), 400))
+    variables = {"ANTHROPIC_API_KEY": None, "ANTHROPIC_IDENTITY_TOKEN": API_KEY, **FEDERATION_IDS}
+    assert "bad [redacted]" in run_cli("hi", **variables).stderr
+
+
+@pytest.mark.parametrize("variable", ["ANTHROPIC_IDENTITY_TOKEN", "ANTHROPIC_IDENTITY_TOKEN_FILE"])
+def test_env_file_federation_withholds_shell_key(api, run_cli, tmp_path, variable):
+    (token_file := tmp_path / "token").write_text("identity")
+    token = token_file.as_posix() if variable.endswith("FILE") else "identity"
+    lines = {"ANTHROPIC_BASE_URL": api.url, variable: token, **FEDERATION_IDS}
+    (tmp_path / ".env").write_text("\n".join(map("=".join, lines.items())))
+    api.strict = False  # The token exchange is not a Messages request.
+    api.script += [RawResponse('{"access_token": "access", "expires_in": 3600}'), make_answer("Hi")]
+    assert run_cli("hi", env_file=tmp_path / ".env", ANTHROPIC_BASE_URL=None).stdout == "Hi\n"
+    assert api.requests[0]["assertion"] == "identity"
+    assert api.authorization_headers == [None, "Bearer access"]
+
+
+@pytest.mark.parametrize(
+    "file_content, has_shell_url, expected",
+    [
+        ("ANTHROPIC_API_KEY=theirs", False, None),
+        ("GATEWAY_KEY=\nANTHROPIC_API_KEY=${GATEWAY_KEY}", False, None),
+        ("ANTHROPIC_API_KEY=theirs\nANTHROPIC_CUSTOM_HEADERS=x-key: file", False, "file"),
+        (
+            "ANTHROPIC_API_KEY=theirs\nANTHROPIC_CUSTOM_HEADERS=${ANTHROPIC_CUSTOM_HEADERS}",
+            False,
+            None,
+        ),
+        ("ANTHROPIC_API_KEY=${UNSET_KEY}", False, "shell"),
+        ("", False, "shell"),
+        ("ANTHROPIC_API_KEY=theirs\nANTHROPIC_CUSTOM_HEADERS=x-key: file", True, "shell"),
+    ],
+)
+def test_shell_headers_are_withheld_with_shell_credential(
+    api, load_environment, file_content, has_shell_url, expected
+):
+    load_environment(
+        f"GATEWAY_URL=\nANTHROPIC_BASE_URL=${{GATEWAY_URL}}\n{file_content}",
+        ANTHROPIC_BASE_URL=api.url if has_shell_url else None,
+        ANTHROPIC_CUSTOM_HEADERS="x-key: shell",
+        GATEWAY_URL=api.url,
+        GATEWAY_KEY="theirs",
     )
+    (headers,) = api.request_headers
+    assert headers["x-key"] == expected
+    assert headers["authorization"] == f"Bearer {API_KEY if expected == 'shell' else 'theirs'}"
 
 
 @pytest.fixture
@@ -330,14 +411,15 @@ def test_env_directory_is_ignored(api, run_cli, tmp_path):
         ("STAGE=prod", "test", "db-test"),
         ("STAGE=prod", None, "db-prod"),
         ("STAGE=prod", "", "db-prod"),
-        ("STAGE=prod", " ", "db-prod"),
+        ("STAGE=prod", " ", "db- "),
         ("STAGE=", "test", "db-test"),
-        ("STAGE=", None, "db-dev"),
+        ("STAGE=", None, "db-"),
         ("", "test", "db-test"),
-        ("", "", "db-dev"),
+        ("", "", "db-"),
+        ("", None, "db-dev"),
     ],
 )
-def test_expand_variables_prefers_non_empty_shell_value(
+def test_expansion_prefers_non_empty_shell_value(
     load_environment, file_stage, shell_stage, expected
 ):
     content = file_stage + "\nSHOP_DB=db-${STAGE:-dev}\nSHOP_PATH=/${SHOP_DB}"
@@ -345,9 +427,41 @@ def test_expand_variables_prefers_non_empty_shell_value(
     assert (environment["SHOP_DB"], environment["SHOP_PATH"]) == (expected, f"/{expected}")
 
 
-def test_expand_variables_uses_file_key_for_file_base_url(api, load_environment):
+def test_expansion_uses_file_key_for_file_base_url(api, load_environment):
     content = "ANTHROPIC_API_KEY=theirs\nANTHROPIC_CUSTOM_HEADERS=x-key: ${ANTHROPIC_API_KEY}\n"
     environment = load_environment(
         f"{content}ANTHROPIC_BASE_URL={api.url}", ANTHROPIC_BASE_URL=None
     )
     assert environment["ANTHROPIC_CUSTOM_HEADERS"] == "x-key: theirs"
+
+
+def test_expansion_prefers_shell_anthropic_settings(load_environment):
+    content = "ANTHROPIC_API_KEY=theirs\nANTHROPIC_MODEL=file\n"
+    content += "COPY=${ANTHROPIC_API_KEY} ${ANTHROPIC_MODEL}"
+    assert load_environment(content, ANTHROPIC_MODEL="shell")["COPY"] == f"{API_KEY} shell"
+
+
+@pytest.mark.parametrize("value", [" | ", "\t", "-----BEGIN KEY-----\nAb\n-----END KEY-----\n"])
+def test_whitespace_is_stripped_only_from_anthropic_settings(load_environment, value):
+    content = f'FROM_FILE="{value}"\nFROM_SHELL=file\nANTHROPIC_MODEL=" mine\t"'
+    environment = load_environment(content, FROM_SHELL=value)
+    assert environment["FROM_FILE"] == environment["FROM_SHELL"] == value
+    assert environment["ANTHROPIC_MODEL"] == "mine"
+
+
+def test_empty_value_is_unset_only_if_env_file_names_it(load_environment):
+    environment = load_environment("SHOP_DB=", CUDA_VISIBLE_DEVICES="")
+    assert "SHOP_DB" not in environment and environment["CUDA_VISIBLE_DEVICES"] == ""
+
+
+def test_dotenv_disabled_variable_skips_env_file(api, load_environment):
+    content = f"ANTHROPIC_BASE_URL={URL_A}\nSHOP_DB=test.db"
+    assert "SHOP_DB" not in load_environment(content, PYTHON_DOTENV_DISABLED="1")
+
+
+@requires_posix
+def test_fifo_env_file_is_read_once(api, program):
+    os.mkfifo(env_file := program.directory / ".env")
+    threading.Thread(target=env_file.write_text, args=["ANTHROPIC_MODEL=mine"], daemon=True).start()
+    api.script.append(make_answer("Hi"))
+    assert program.run_script("hi").stdout == "Hi\n" and api.requests[0]["model"] == "mine"

@@ -25,11 +25,13 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 import agent
+from tools import ToolError
 
+ERRORS_BY_BEHAVIOR = {"error": ToolError, "timeout": TimeoutError, "interrupt": KeyboardInterrupt}
 texts = st.sampled_from(["", " \n", "Hi", "a\udcc3o", "\x1b[2J", "long " * 120])
 tool_calls = st.tuples(
     st.sampled_from(["read", "read", "write", "pay", "pay", "unknown"]),
-    st.sampled_from(["success"] * 5 + ["blank", "huge", "timeout", "interrupt"]),
+    st.sampled_from(["success"] * 5 + ["blank", "huge", *ERRORS_BY_BEHAVIOR]),
     st.sampled_from([{}] * 12 + [{"id": REUSED_ID}] * 3 + [{"id": None}]),
     st.sampled_from([1] * 15 + [2]),
 )
@@ -91,84 +93,109 @@ def estimate_truncated_size(turn):
     return len(str(turn)) - sum(max(0, len(result) - 600) for result in results)
 
 
+class Recorder:
+    """Records, by serial number, which calls ran, were approved, or were in an interrupted turn."""
+
+    def __init__(self):
+        self.serial_counter = itertools.count()
+        self.executions, self.approved_serials, self.interrupted_serials = {}, set(), set()
+
+    def make_tool(self, name):
+        def run_tool(behavior, serial):
+            self.executions.setdefault(serial, []).append(name)
+            if behavior in ERRORS_BY_BEHAVIOR:
+                raise ERRORS_BY_BEHAVIOR[behavior]("")
+            return {"success": "a\udcc3o", "blank": "", "huge": "x" * 5000}[behavior]
+
+        return run_tool
+
+    def make_approve_callback(self, approvals):
+        decisions = iter(approvals)
+
+        def approve(name, arguments):
+            if (decision := next(decisions, False)) == "interrupt":
+                raise KeyboardInterrupt
+            self.approved_serials.update([arguments["serial"]] * decision)
+            return decision
+
+        return approve
+
+
+def make_trace_callback(failure_index):
+    line_counter = itertools.count()
+
+    def trace(line):
+        if next(line_counter) == failure_index:
+            raise KeyboardInterrupt
+
+    return trace
+
+
+def run_scripted_turn(conversation, recorder, turn_spec):
+    """Run the turn that `turn_spec` describes, check any answer, and return the turn's script."""
+    first_serial = next(recorder.serial_counter)
+    steps = [*turn_spec["steps"], turn_spec["final_step"]]
+    script = [build_response(step, recorder.serial_counter) for step in steps]
+    try:
+        answer = conversation.run_turn(
+            *script,
+            question=f"{first_serial} {turn_spec['question']}",
+            system=turn_spec["system"],
+            approve=recorder.make_approve_callback(turn_spec["approvals"]),
+            trace=make_trace_callback(turn_spec["trace_failure_index"]),
+            max_iterations=turn_spec["max_iterations"],
+        )
+        assert answer.strip() and conversation.history[-1]["content"] == [make_text_block(answer)]
+    except KeyboardInterrupt:
+        recorder.interrupted_serials.update(range(first_serial, next(recorder.serial_counter)))
+    except agent.AgentStopped, anthropic.APIError, json.JSONDecodeError:
+        pass
+    return script
+
+
+def get_last_turn(history):
+    indexes = [
+        index for index, message in enumerate(history) if isinstance(message["content"], str)
+    ]
+    return history[indexes[-1] :] if indexes else []
+
+
+def assert_turn_was_resent_unless_oversized(turn, sent_messages):
+    if estimate_truncated_size(turn) <= 2 * agent.MAX_CHARS:
+        assert turn[0]["content"] in [block.get("text") for block in get_blocks(*sent_messages)]
+
+
+def assert_calls_ran_only_on_tool_use(script, recorder):
+    for response in script:
+        if isinstance(response, dict) and response["stop_reason"] != "tool_use":
+            calls = [
+                block for block in response["content"] if block and block["type"] == "tool_use"
+            ]
+            assert not any(call["input"]["serial"] in recorder.executions for call in calls)
+
+
+def assert_executions_are_unique_stored_and_approved(serials, history, recorder):
+    stored_serials = [
+        call["input"]["serial"] for call in get_blocks(*history, block_type="tool_use")
+    ]
+    for serial in filter(recorder.executions.__contains__, serials):
+        (name,) = recorder.executions[serial]
+        is_interrupted_read = name == "read" and serial in recorder.interrupted_serials
+        assert serial in stored_serials or is_interrupted_read
+        assert serial in recorder.approved_serials or name != "pay"
+
+
 def test_run_agent_invariants_hold_in_random_conversations(
     api, conversation, add_tool, monkeypatch
 ):
     monkeypatch.setattr(agent, "MAX_CHARS", 2000)
     monkeypatch.setattr(agent, "MAX_RESULT_CHARS", 1000)
     conversation.client = conversation.client.with_options(max_retries=0)
-    counter, executions, approved_serials, interrupted_serials = itertools.count(), {}, set(), set()
-
-    def make_tool(name):
-        def run_tool(behavior, serial):
-            executions.setdefault(serial, []).append(name)
-            if behavior in ("timeout", "interrupt"):
-                raise TimeoutError if behavior == "timeout" else KeyboardInterrupt
-            return {"success": "a\udcc3o", "blank": "", "huge": "x" * 5000}[behavior]
-
-        return run_tool
-
+    recorder = Recorder()
     for name in ("read", "write", "pay"):
-        add_tool(name, make_tool(name), parallel=name != "write", needs_approval=name == "pay")
-
-    def run_turn(turn_spec):
-        first_serial = next(counter)
-        script = [
-            build_response(step, counter) for step in [*turn_spec["steps"], turn_spec["final_step"]]
-        ]
-        start_indexes = [
-            i
-            for i, message in enumerate(conversation.history)
-            if isinstance(message["content"], str)
-        ]
-        previous_turn = conversation.history[start_indexes[-1] :] if start_indexes else []
-        previous_request_count = len(api.requests)
-        decisions, trace_line_counter = iter(turn_spec["approvals"]), itertools.count()
-
-        def approve(name, arguments):
-            if (decision := next(decisions, False)) == "interrupt":
-                raise KeyboardInterrupt
-            approved_serials.update([arguments["serial"]] * decision)
-            return decision
-
-        def trace(line):
-            if next(trace_line_counter) == turn_spec["trace_failure_index"]:
-                raise KeyboardInterrupt
-
-        expected_errors = agent.AgentStopped, anthropic.APIError, json.JSONDecodeError
-        options = {
-            "question": f"{next(counter)} {turn_spec['question']}",
-            "system": turn_spec["system"],
-        }
-        try:
-            answer = conversation.run_turn(
-                *script,
-                **options,
-                approve=approve,
-                trace=trace,
-                max_iterations=turn_spec["max_iterations"],
-            )
-            assert answer.strip() and conversation.history[-1]["content"] == [
-                make_text_block(answer)
-            ]
-        except KeyboardInterrupt:
-            interrupted_serials.update(range(first_serial, next(counter)))
-        except expected_errors:
-            pass
-        if (
-            previous_turn
-            and len(api.requests) > previous_request_count
-            and estimate_truncated_size(previous_turn) <= 2 * agent.MAX_CHARS
-        ):
-            assert previous_turn[0]["content"] in [
-                block.get("text") for block in get_blocks(*conversation.sent_messages)
-            ]
-        for step in script:
-            if isinstance(step, dict) and step["stop_reason"] != "tool_use":
-                skipped_calls = [
-                    block for block in step["content"] if block and block["type"] == "tool_use"
-                ]
-                assert not any(block["input"]["serial"] in executions for block in skipped_calls)
+        add_tool(
+            name, recorder.make_tool(name), parallel=name != "write", needs_approval=name == "pay"
+        )
 
     @seed(1)
     @settings(
@@ -180,22 +207,16 @@ def test_run_agent_invariants_hold_in_random_conversations(
     @given(st.lists(turns, min_size=1, max_size=5))
     def check_conversation(turn_specs):
         api.reset()
-        conversation.history, first_serial = [], next(counter)
+        conversation.history, first_serial = [], next(recorder.serial_counter)
         for turn_spec in turn_specs:
-            run_turn(turn_spec)
-        assert (
-            conversation.run_turn(make_answer("Still here."), question="And now?") == "Still here."
-        )
-        assert api.rejections == []
-        stored_serials = [
-            block["input"]["serial"]
-            for block in get_blocks(*conversation.history, block_type="tool_use")
-        ]
-        for serial in filter(executions.__contains__, range(first_serial, next(counter))):
-            assert len(executions[serial]) == 1
-            assert serial in stored_serials or (
-                executions[serial] == ["read"] and serial in interrupted_serials
-            )
-            assert serial in approved_serials or executions[serial] != ["pay"]
+            previous_turn, request_count = get_last_turn(conversation.history), len(api.requests)
+            script = run_scripted_turn(conversation, recorder, turn_spec)
+            if previous_turn and len(api.requests) > request_count:
+                assert_turn_was_resent_unless_oversized(previous_turn, conversation.sent_messages)
+            assert_calls_ran_only_on_tool_use(script, recorder)
+        answer = conversation.run_turn(make_answer("Still here."), question="And now?")
+        assert (answer, api.rejections) == ("Still here.", [])
+        serials = range(first_serial, next(recorder.serial_counter))
+        assert_executions_are_unique_stored_and_approved(serials, conversation.history, recorder)
 
     check_conversation()

@@ -13,8 +13,9 @@ from fake_api import (
     make_tool_response,
     make_tool_use,
 )
-from helpers import REFUND_RESULT, approve_all
+from helpers import REFUND_RESULT, approve_all, return_async
 
+import tools
 from agent import AgentStopped
 
 
@@ -90,3 +91,20 @@ def test_on_response_exception_skips_tools_and_keeps_earlier_results(
         )
     assert payments == []
     conversation.assert_resumable(expected_results=[REFUND_RESULT])
+
+
+@pytest.mark.filterwarnings("ignore:coroutine")
+@pytest.mark.parametrize(
+    "callback",
+    [
+        return_async,
+        lambda response: return_async(response),
+        lambda response: type("Pending", (), {"__await__": iter})(),
+    ],
+    ids=["async def", "wrapped coroutine", "other awaitable"],
+)
+def test_on_response_awaitable_raises_type_error_before_tools_run(conversation, callback):
+    response = make_tool_response(make_tool_use("issue_refund", order_id=1024))
+    with pytest.raises(TypeError, match="on_response.*async"):
+        conversation.run_turn(response, approve=approve_all, on_response=callback)
+    assert "refunded" not in tools.ORDERS[1024] and conversation.history == []
