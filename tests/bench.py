@@ -25,7 +25,14 @@ from billing import (
     compute_ideal_billed_tokens,
     make_turn_script,
 )
-from fake_api import FakeAPI, isolate_environment, make_answer, make_tool_response, make_tool_use
+from fake_api import (
+    FakeAPI,
+    isolate_environment,
+    make_answer,
+    make_text_block,
+    make_tool_response,
+    make_tool_use,
+)
 
 import agent
 import tools
@@ -139,6 +146,24 @@ def compare_all_bills(api, loops):
             compare(f"independent, {description}", 50, iteration_count, is_chat=False, **options)
 
 
+def measure_changing_system_bills(api, loop):
+    """Print the simulated bills of 20 questions whose system prompt ends in changing text."""
+    constant_block = make_text_block("x" * CHARS_PER_TOKEN * 5000)
+    cached_block = constant_block | {"cache_control": {"type": "ephemeral"}}
+    system_builders = {
+        "a string": lambda text: constant_block["text"] + text,
+        "a list without a breakpoint": lambda text: [constant_block, make_text_block(text)],
+        "a list with a breakpoint": lambda text: [cached_block, make_text_block(text)],
+    }
+    for description, build_system in system_builders.items():
+        api.requests.clear()
+        for index in range(20):
+            api.script[:] = make_turn_script(1)
+            loop(f"Question {index}", system=build_system(f"The user is number {index}."))
+        bill = compute_billed_tokens(api.requests)
+        print(f"Billed input, 20 questions, a changing system prompt as {description}: {bill:,.0f}")
+
+
 def measure_question_cpu(api, title, script, repeats=11, **options):
     times = []
     for _ in range(repeats):
@@ -233,6 +258,7 @@ def main(directory, api):
     compare_timings("Eight 200 ms tools, run_agent", "ms", make_tool_timer(api), functions, 5)
     compare_timings("Eight 200 ms tools, command", "ms", make_tool_timer(api), commands, 5)
     compare_all_bills(api, [agent_loop, runner, caching_runner])
+    measure_changing_system_bills(api, agent_loop)
     for count in (100, 1000, 10_000):
         script = (
             make_tool_response(*(make_tool_use("get_order", order_id=1024) for _ in range(count))),

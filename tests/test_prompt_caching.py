@@ -61,6 +61,19 @@ def test_independent_questions_share_cached_system_prompt(api, client, iteration
     assert compute_bill(system=LONG_SYSTEM) <= 0.3 * min(uncached, top_level_only)
 
 
+def test_changing_system_prompt_is_shared_only_up_to_caller_breakpoint(api, client):
+    def compute_bill(constant_block):
+        api.requests.clear()
+        for index in range(20):
+            api.script.append(make_answer("Hi"))
+            system = [constant_block, make_text_block(f"User {index}")]
+            agent.run_agent("Hello?", client=client, system=system)
+        return compute_billed_tokens(api.requests)
+
+    block = make_text_block(LONG_SYSTEM)
+    assert compute_bill(block | {"cache_control": EPHEMERAL}) < 0.1 * compute_bill(block)
+
+
 @pytest.mark.parametrize("field", ["tools", "system"])
 def test_compute_billed_tokens_reads_prefix_at_breakpoint(field):
     def make_request(question):

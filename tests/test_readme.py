@@ -131,11 +131,8 @@ def test_tools_module_runs_without_samples(api, program):
     assert [tool["name"] for tool in api.requests[0]["tools"]] == ["get_stock"]
 
 
-APPENDED_NAMES = """
-    evaluate power to_decimal bare_name add sub mul truediv fullmatch unwrap
-    SYNTAX OPERATORS DIGITS LARGEST SMALLEST RESIDUE SPELLINGS TEMPERATURES REFUND_LOCK
-    row table fields enum inspect logger date time datetime path uuid numbers
-""".split()  # noqa: SIM905
+# Names that a user's code may define, and that tools.py must therefore not depend on.
+APPENDED_NAMES = ["add", "sub", "mul", "truediv", "fullmatch", "unwrap", "inspect", "logger"]
 
 
 def test_appended_names_do_not_collide_with_tools_module(api, program):
@@ -217,6 +214,7 @@ def test_documented_names_and_limits_match_code():
     for name in ("MAX_CHARS", "MAX_RESULT_CHARS"):
         assert f"{getattr(agent, name):,} characters (`{name}`)" in README
     assert f"default `{agent.MODEL}`" in README
+    assert f"over {2 * agent.MAX_CHARS:,} characters" in README
     assert f"idle for {agent.STDIN_TIMEOUT_SECONDS} seconds" in README
     assert f"`max_iterations={agent.MAX_ITERATIONS}`" in README
     assert f"truncated to {agent.TRUNCATED_RESULT_CHARS} characters" in README
@@ -254,11 +252,44 @@ def test_demo_builds_answer_from_tool_results(api, program):
     assert api.requests == []
 
 
-def test_on_response_example_collects_usage(api, run_snippet):
-    (example,) = re.findall(r"```py\n(.*?)```", README, re.DOTALL)
+def test_minimal_loop_neither_offers_nor_runs_tool_that_needs_approval(api, run_snippet):
+    api.script.append(make_tool_response(make_tool_use("issue_refund", order_id=1024)))
+    with pytest.raises(PermissionError, match="issue_refund"):
+        run_snippet(LOOP_SNIPPET)
+    offered_names = {schema["name"] for schema in api.requests[0]["tools"]}
+    assert offered_names == tools.FUNCTIONS.keys() - {"issue_refund"}
+    assert "refunded" not in tools.ORDERS[1024]
+
+
+def test_add_tool_example_sends_sqlite_message(api, run_snippet):
+    run_snippet(ADD_TOOL_SNIPPET)
+    api.script += [make_tool_response(make_tool_use("get_stock", product="Lamp")), echo_tool_result]
+    assert agent.run_agent("Lamps?") == "get_stock failed: no such table: stock"
+
+
+(BUDGET_SNIPPET,) = re.findall(r"```py\n(.*?)```", README, re.DOTALL)
+
+
+@pytest.mark.parametrize("prefix", ["input", "cache_creation_input", "cache_read_input", "output"])
+def test_budget_example_counts_every_usage_field(api, run_snippet, prefix):
+    usage = {"input_tokens": 0, "output_tokens": 0, f"{prefix}_tokens": 60_000}
     api.script += [
-        make_tool_response(make_tool_use("calculate", expression="6*7")),
-        echo_tool_result,
+        make_tool_response(make_tool_use("get_refund_policy"), usage=usage) for _ in range(3)
     ]
-    usages = run_snippet(f"from agent import run_agent\n{example}")["usages"]
-    assert [usage.input_tokens for usage in usages] == [10, 10]
+    with pytest.raises(RuntimeError, match="budget"):
+        run_snippet(BUDGET_SNIPPET)
+    assert len(api.requests) == 2
+
+
+def test_budget_example_stops_parent_of_nested_agent(api, run_snippet, add_tool):
+    api.script.append(make_answer("30883"))
+    enforce_budget = run_snippet(BUDGET_SNIPPET)["enforce_budget"]
+    add_tool("delegate", lambda: agent.run_agent("Nested", on_response=enforce_budget))
+    api.script += [
+        make_tool_response(make_tool_use("delegate")),
+        make_answer("Long") | {"usage": {"input_tokens": 100_000, "output_tokens": 1}},
+        make_tool_response(make_tool_use("issue_refund", order_id=1024)),
+    ]
+    with pytest.raises(RuntimeError, match="budget"):
+        agent.run_agent("Refund 1024", approve=approve_all, on_response=enforce_budget)
+    assert "refunded" not in tools.ORDERS[1024]
