@@ -148,14 +148,14 @@ def run_tool_call(call: ContentBlock, tools: Any) -> ContentBlock:
         if name not in get_tool_names(tools):
             raise ToolError(f"Unknown tool {name!r}. The tools are {get_tool_names(tools)}.")
         output = tools.run_tool(name, copy_as_json(call["input"]))
-        if not isinstance(output, str):  # Another object may print fields that nobody selected.
+        if not isinstance(output, str):  # str() of another type may expose private fields.
             raise TypeError(f"run_tool must return str, not {type(output).__name__}.")
         return make_tool_result(call, str(output))  # A str subclass may redact in __str__.
     except ToolError as error:  # Its message was written for the model.
         text = f"{name} failed: {error}"  # The text says "failed", as some servers ignore is_error.
-    except Exception as error:  # Its message may quote a secret, so only the local log gets it.
+    except Exception as error:  # Its message may quote a secret, so it is only logged.
         logging.getLogger("agent").exception(UNEXPECTED_EXCEPTION_MESSAGE, name)
-        # Not "failed": a payment can time out after it was made, and the model would repeat it.
+        # Avoid "failed", or the model would retry a payment that timed out but succeeded.
         text = f"{name} raised {type(error).__name__}. {UNKNOWN_OUTCOME_TEXT}"
     return make_tool_result(call, text, is_error=True)
 
@@ -566,14 +566,14 @@ def exit_on_error() -> Iterator[None]:
 
 def create_client(env_file: Path | None) -> anthropic.Anthropic:
     """Return a client for the settings of the shell and `env_file`."""
-    shell_url, file_url, override_url = load_settings(read_env_file(env_file) if env_file else "")
+    shell_url, file_url, source_url = load_settings(read_env_file(env_file) if env_file else "")
     # If the SDK creates the HTTP client, an invalid proxy also prints a traceback.
     http_client = anthropic.DefaultHttpxClient()
     http_client.event_hooks["request"].append(lambda request: sent_headers.append(request.headers))
     client = anthropic.Anthropic(http_client=http_client)
-    # A profile can set a base URL too. Only the source that selects the profile may override it.
+    # A profile's own base URL may be overridden only by the source that sets ANTHROPIC_PROFILE.
     profile_url = getattr(client.credentials, "resolved_base_url", None)
-    if are_different_urls(override_url or profile_url, shell_url or file_url):
+    if are_different_urls(source_url or profile_url, shell_url or file_url):
         url_source = "the shell" if shell_url else ".env"
         raise ValueError(BASE_URL_MISMATCH_MESSAGE.format("the profile", url_source))
     if client.api_key or client.auth_token or client.credentials:
@@ -591,12 +591,12 @@ def load_settings(env_text: str) -> tuple[str | None, str | None, str | None]:
     names = {name for name in os.environ if name.startswith("ANTHROPIC_")}
     names |= dotenv.dotenv_values(stream=StringIO(env_text)).keys()
     shell = resolve_settings(names, {}, "")
-    # The shell's server settings would hide the file's, so the file is first loaded without them.
+    # The shell's server settings would shadow the file's, so the first load is without them.
     shell_without_server = {name: shell[name] for name in shell.keys() - SERVER_VARIABLES}
     file = resolve_settings(names, shell_without_server, env_text)
     shell_url, file_url = shell.get("ANTHROPIC_BASE_URL"), file.get("ANTHROPIC_BASE_URL")
     if file_url and not shell_url and file.keys() & CREDENTIAL_VARIABLES:
-        shell = shell_without_server  # Before the final load, or ${NAME} could copy its key.
+        shell = shell_without_server  # Before loading, or ${NAME} could copy the shell's key.
     withheld = CREDENTIAL_VARIABLES if shell.keys() & CREDENTIAL_VARIABLES else set()
     if are_different_urls(shell_url, file_url):  # Even a custom header may contain a secret.
         withheld = {name for name in names if name.startswith("ANTHROPIC_")} - {"ANTHROPIC_MODEL"}
@@ -607,7 +607,7 @@ def load_settings(env_text: str) -> tuple[str | None, str | None, str | None]:
 
 
 def resolve_settings(names: set[str], overrides: dict[str, str], env_text: str) -> dict[str, str]:
-    """Load `env_text`, with `overrides` taking precedence. Pop and return the non-empty `names`."""
+    """Set `overrides` and load `env_text`. Then unset `names`, returning the non-empty values."""
     os.environ.update(overrides)
     dotenv.load_dotenv(stream=StringIO(env_text))
     values = {name: os.environ.pop(name, "") for name in names}
@@ -774,10 +774,10 @@ def report_error(error: BaseException, exit_code: int) -> int:
         return EXIT_INTERRUPTED
     text = f"{type(error).__name__}: {error}"
     # Some gateways echo the credential. Redact before truncating, which could split it.
-    tokens = {headers.get("authorization", "").removeprefix("Bearer ") for headers in sent_headers}
-    for token in {*tokens, os.environ.get("ANTHROPIC_IDENTITY_TOKEN", "")}:
-        if len(token) >= MIN_CREDENTIAL_CHARS:
-            text = text.replace(token, "[redacted]")
+    keys = {headers.get("authorization", "").removeprefix("Bearer ") for headers in sent_headers}
+    for key in {*keys, os.environ.get("ANTHROPIC_IDENTITY_TOKEN", "")}:
+        if len(key) >= MIN_CREDENTIAL_CHARS:
+            text = text.replace(key, "[redacted]")
     print_escaped(format_single_line(text, MAX_ERROR_CHARS))
     if hint := HINTS_BY_ERROR_TYPE.get(type(error).__name__):
         print_escaped(hint)
@@ -790,7 +790,7 @@ def print_escaped(text: str, stream: Any = None) -> None:
 
 
 def escape_traceback(record: logging.LogRecord) -> bool:
-    """Escape the traceback of `record` for every log handler, as it may quote a call's input."""
+    """Log filter: escape the traceback of `record`, which may quote the model's arguments."""
     if record.exc_info:
         record.exc_text = escape_control_chars(logging.Formatter().formatException(record.exc_info))
     return True
