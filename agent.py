@@ -64,9 +64,7 @@ def run_agent(
     history = [] if history is None else history
     # With cache_control the API caches each request, so the next pays less for what it repeats.
     options = {"max_tokens": MAX_TOKENS, "cache_control": {"type": "ephemeral"}, **options}
-    if options["cache_control"] and isinstance(system, str) and system.strip():
-        # The API caches only at a breakpoint. With this one, other questions share the prompt.
-        system = [{"type": "text", "text": system, "cache_control": options["cache_control"]}]
+    system = add_system_breakpoint(system, options["cache_control"])
     history_messages = prepare_history(history, options["cache_control"], trace)
     turn: list[Message] = [{"role": "user", "content": copy_as_json(question)}]
     answer = ""
@@ -81,10 +79,7 @@ def run_agent(
             # 2. Check stop_reason. A truncated response or a refusal is never acted on, nor is a
             # proxy's error page, which the SDK returns without a stop_reason.
             stop_reason = getattr(response, "stop_reason", None) or "malformed"
-            trace(f"round {iteration}: {stop_reason} ({format_usage(response)})")
-            # on_response runs before the check, because a refusal is billed too.
-            if stop_reason != "malformed" and isinstance(on_response(response), Awaitable):
-                raise TypeError("on_response returned an awaitable. It must not be async.")
+            report_response(response, stop_reason, iteration, trace, on_response)
             if stop_reason not in (*FINAL_STOP_REASONS, "tool_use", "pause_turn"):
                 raise AgentStopped(stop_reason, response)
             content = parse_response(response)
@@ -263,6 +258,29 @@ def validate_toolset(tools: Any) -> None:
     tool_names = get_tool_names(tools)
     if unknown_names := set(tools.NEEDS_APPROVAL) - set(tool_names):
         raise ValueError(f"NEEDS_APPROVAL has {unknown_names}, but SCHEMAS has only {tool_names}.")
+
+
+def add_system_breakpoint(system: Any, cache_control: Any) -> Any:
+    """Return a non-blank string `system` as a block with a cache breakpoint, else unchanged."""
+    # The API caches only at a breakpoint. With this one, other questions share the prompt.
+    if cache_control and isinstance(system, str) and system.strip():
+        return [{"type": "text", "text": system, "cache_control": cache_control}]
+    return system
+
+
+def report_response(
+    response: anthropic.types.Message,
+    stop_reason: str,
+    iteration: int,
+    trace: Callable[[str], object],
+    on_response: Callable[[anthropic.types.Message], object],
+) -> None:
+    """Trace `response`, and pass it to `on_response` unless it is an error page."""
+    trace(f"round {iteration}: {stop_reason} ({format_usage(response)})")
+    if stop_reason != "malformed":  # A refusal is passed too, because it is billed.
+        callback_result = on_response(response)
+        if isinstance(callback_result, Awaitable):
+            raise TypeError("on_response returned an awaitable. It must not be async.")
 
 
 def parse_response(response: anthropic.types.Message) -> list[ContentBlock]:
