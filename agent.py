@@ -212,6 +212,9 @@ def truncate_text(text: str, max_length: int) -> str:
 
 # ---- Requests and responses
 
+# Far above what the command prints, because a key that is split here could not be redacted there.
+MAX_MALFORMED_CHARS = 8_000
+
 
 class AgentStopped(Exception):
     """Raised when a turn ends without a complete answer.
@@ -231,7 +234,7 @@ class AgentStopped(Exception):
         self.reason, self.details = reason, ""
         if reason == "malformed":
             body = response.to_dict() if isinstance(response, anthropic.BaseModel) else response
-            self.details = f" Response: {body}"  # Truncation could split a key before redaction.
+            self.details = f" Response: {format_single_line(str(body), MAX_MALFORMED_CHARS)}"
 
     def __str__(self) -> str:
         hint = self.HINTS_BY_REASON.get(self.reason, "")
@@ -793,7 +796,9 @@ def report_error(error: BaseException, exit_code: int) -> int:
     text = f"{type(error).__name__}: {error}"
     # Some gateways echo the credential. Redact before truncating, which could split it.
     keys = {headers.get("authorization", "").removeprefix("Bearer ") for headers in sent_headers}
-    for key in {*keys, os.environ.get("ANTHROPIC_IDENTITY_TOKEN", "")}:
+    keys |= {headers.get("x-api-key", "") for headers in sent_headers}
+    keys.add(os.environ.get("ANTHROPIC_IDENTITY_TOKEN", ""))
+    for key in sorted(keys, key=len, reverse=True):  # One key may contain another.
         if len(key) >= MIN_CREDENTIAL_CHARS:
             text = text.replace(key, "[redacted]")
     print_escaped(format_single_line(text, MAX_ERROR_CHARS))

@@ -295,6 +295,28 @@ def test_echoed_credential_is_redacted_before_truncation(
     assert API_KEY[:2] not in process.stderr
 
 
+@pytest.mark.parametrize("make_echo", ECHOING_RESPONSES.values(), ids=ECHOING_RESPONSES)
+@pytest.mark.parametrize("header_name", ["x-api-key", "X-Api-Key"])
+@pytest.mark.parametrize("key", ["gateway-secret", f"{API_KEY}-gateway", API_KEY[:10]])
+def test_echoed_x_api_key_header_is_redacted(api, run_cli, key, header_name, make_echo):
+    api.script.append(make_echo(f"bad keys <{key}> <{API_KEY}>"))
+    process = run_cli("-q", "hi", ANTHROPIC_CUSTOM_HEADERS=f"{header_name}: {key}")
+    assert api.request_headers[0]["x-api-key"] == key
+    assert "bad keys <[redacted]> <[redacted]>" in process.stderr
+
+
+@pytest.mark.parametrize(
+    "padding",
+    ["", "x" * 440, "x" * 7_950, " " * 7_950],
+    ids=["none", "to the printed length", "to the stored length", "whitespace"],
+)
+def test_truncated_malformed_response_prints_no_partial_key(api, run_cli, padding):
+    key = "sk-" + "Z" * 105
+    api.script.append(RawResponse(padding + key * 10_000, 200, "text/html"))
+    stderr = run_cli("-q", "hi", ANTHROPIC_API_KEY=key).stderr
+    assert "malformed" in stderr and "sk-" not in stderr and "Z" not in stderr
+
+
 def test_placeholder_key_is_not_redacted(api, run_cli):
     api.script.append(make_api_error(404, "try ollama pull"))
     assert "try ollama pull" in run_cli("hi", ANTHROPIC_API_KEY="ollama").stderr

@@ -1,5 +1,6 @@
 """parse_response and the stop reasons: only a complete response is acted on or returned."""
 
+import json
 import pickle
 from typing import get_args
 
@@ -102,6 +103,23 @@ def test_agent_stopped_shows_only_malformed_response(conversation, response, is_
         assert repr(error) == f"AgentStopped({error.reason!r})"
         assert str(error) == str(exc_info.value)
         assert ("Body" in str(error)) == ("Body" in str(vars(error))) == is_shown
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        RawResponse("<p>Sign in\r\n" * 100_000, 200, "text/html"),
+        RawResponse(json.dumps({"error": "Sign in\n" * 100_000})),
+        make_tool_response(make_text_block("Sign in\n" * 100_000)),
+    ],
+    ids=["HTML page", "error with status 200", "tool_use with no call"],
+)
+def test_malformed_response_is_truncated_to_one_line(conversation, response):
+    with pytest.raises(AgentStopped, match="malformed.*Sign in") as exc_info:
+        conversation.run_turn(response)
+    (line,) = str(exc_info.value).splitlines()
+    assert 8_000 < len(line) < 8_100 and line.endswith("...")
+    assert len(pickle.dumps(exc_info.value)) < 9_000
 
 
 @pytest.mark.parametrize(
