@@ -212,8 +212,7 @@ def truncate_text(text: str, max_length: int) -> str:
 
 # ---- Requests and responses
 
-# Far above what the command prints, because a key that is split here could not be redacted there.
-MAX_MALFORMED_CHARS = 8_000
+MAX_MALFORMED_CHARS = 8_000  # Far more than the command prints, as it cannot redact a split key.
 
 
 class AgentStopped(Exception):
@@ -514,6 +513,8 @@ HINTS_BY_ERROR_TYPE = {  # For errors whose message does not suggest a fix.
 CONTROL_CHAR_PATTERN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 sent_headers: list[Any] = []  # For redaction: a profile's token is known only once it is sent.
 
+type Settings = dict[str, str]  # The values of environment variables, by name.
+
 
 def main(env_file: Path | None = None) -> None:
     """Run the command with the settings of the shell and `env_file`, and exit."""
@@ -587,14 +588,15 @@ def exit_on_error() -> Iterator[None]:
 
 def create_client(env_file: Path | None) -> anthropic.Anthropic:
     """Return a client for the settings of the shell and `env_file`."""
-    shell_url, file_url, source_url = load_settings(read_env_file(env_file) if env_file else "")
+    env_text = read_env_file(env_file) if env_file else ""
+    shell_url, file_url, profile_source_url = load_settings(env_text)
     # If the SDK creates the HTTP client, an invalid proxy also prints a traceback.
     http_client = anthropic.DefaultHttpxClient()
     http_client.event_hooks["request"].append(lambda request: sent_headers.append(request.headers))
     client = anthropic.Anthropic(http_client=http_client)
     # A profile's own base URL may be overridden only by the source that sets ANTHROPIC_PROFILE.
     profile_url = getattr(client.credentials, "resolved_base_url", None)
-    if are_different_urls(source_url or profile_url, shell_url or file_url):
+    if are_different_urls(profile_source_url or profile_url, shell_url or file_url):
         url_source = "the shell" if shell_url else ".env"
         raise ValueError(BASE_URL_MISMATCH_MESSAGE.format("the profile", url_source))
     if client.api_key or client.auth_token or client.credentials:
@@ -609,26 +611,41 @@ def load_settings(env_text: str) -> tuple[str | None, str | None, str | None]:
 
     Return the base URLs set by the shell, by the file, and by the source of ANTHROPIC_PROFILE.
     """
-    names = {name for name in os.environ if name.startswith("ANTHROPIC_")}
-    names |= dotenv.dotenv_values(stream=StringIO(env_text)).keys()
-    shell = resolve_settings(names, {}, "")
+    preview = dotenv.dotenv_values(stream=StringIO(env_text))
+    names = {name for name in os.environ if name.startswith("ANTHROPIC_")} | preview.keys()
+    shell_settings = load_and_pop_environ(names, {}, "")
     # The shell's server settings would shadow the file's, so the first load is without them.
-    shell_without_server = {name: shell[name] for name in shell.keys() - SERVER_VARIABLES}
-    file = resolve_settings(names, shell_without_server, env_text)
-    shell_url, file_url = shell.get("ANTHROPIC_BASE_URL"), file.get("ANTHROPIC_BASE_URL")
-    if file_url and not shell_url and file.keys() & CREDENTIAL_VARIABLES:
-        shell = shell_without_server  # Before loading, or ${NAME} could copy the shell's key.
-    withheld = CREDENTIAL_VARIABLES if shell.keys() & CREDENTIAL_VARIABLES else set()
+    non_server_settings = omit_keys(shell_settings, SERVER_VARIABLES)
+    file_settings = load_and_pop_environ(names, non_server_settings, env_text)
+    deferred_settings = {  # A line such as NAME=${NAME:-default} takes the shell's value.
+        name: shell_settings[name]
+        for name in shell_settings.keys() & {"ANTHROPIC_BASE_URL", *CREDENTIAL_VARIABLES}
+        if shell_settings[name] == (preview.get(name) or "").strip() != file_settings.get(name)
+    }
+    shell_url = shell_settings.get("ANTHROPIC_BASE_URL")
+    file_url = (file_settings | deferred_settings).get("ANTHROPIC_BASE_URL")
+    if file_url and not shell_url:  # Omit before loading, or ${NAME} could copy the shell's key.
+        if (file_settings.keys() - deferred_settings.keys()) & CREDENTIAL_VARIABLES:
+            shell_settings = non_server_settings
+        elif deferred_settings:  # The file selects one of the shell's credentials.
+            shell_settings = omit_keys(shell_settings, CREDENTIAL_VARIABLES)
+    withheld_names = CREDENTIAL_VARIABLES if shell_settings.keys() & CREDENTIAL_VARIABLES else set()
     if are_different_urls(shell_url, file_url):  # Even a custom header may contain a secret.
-        withheld = {name for name in names if name.startswith("ANTHROPIC_")} - {"ANTHROPIC_MODEL"}
-    settings = resolve_settings(names, shell, env_text)
-    os.environ.update({name: settings[name] for name in settings.keys() - withheld} | shell)
-    source_url = shell_url if "ANTHROPIC_PROFILE" in shell else file_url
-    return shell_url, file_url, source_url if "ANTHROPIC_PROFILE" in os.environ else None
+        withheld_names = {name for name in names if name.startswith("ANTHROPIC_")}
+        withheld_names.discard("ANTHROPIC_MODEL")
+    overrides = deferred_settings | shell_settings
+    settings = load_and_pop_environ(names, overrides, env_text)
+    os.environ.update(omit_keys(settings, withheld_names) | shell_settings)
+    profile_source_url = shell_url if "ANTHROPIC_PROFILE" in overrides else file_url
+    return shell_url, file_url, profile_source_url if "ANTHROPIC_PROFILE" in os.environ else None
 
 
-def resolve_settings(names: set[str], overrides: dict[str, str], env_text: str) -> dict[str, str]:
-    """Set `overrides` and load `env_text`. Then unset `names`, returning the non-empty values."""
+def omit_keys(settings: Settings, names: set[str]) -> Settings:
+    return {name: value for name, value in settings.items() if name not in names}
+
+
+def load_and_pop_environ(names: set[str], overrides: Settings, env_text: str) -> Settings:
+    """Add `overrides` and `env_text` to os.environ. Pop `names`, and return the non-empty ones."""
     os.environ.update(overrides)
     dotenv.load_dotenv(stream=StringIO(env_text))
     values = {name: os.environ.pop(name, "") for name in names}

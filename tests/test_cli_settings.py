@@ -463,6 +463,88 @@ def test_expansion_prefers_shell_anthropic_settings(load_environment):
     assert load_environment(content, ANTHROPIC_MODEL="shell")["COPY"] == f"{API_KEY} shell"
 
 
+@pytest.mark.parametrize("default", ["", f":-{URL_A}"])
+@pytest.mark.parametrize("shell_key", [None, API_KEY])
+@pytest.mark.parametrize("suffix", ["", " "])
+def test_deferred_base_url_keeps_env_file_settings(
+    api, load_environment, default, shell_key, suffix
+):
+    load_environment(
+        f"ANTHROPIC_BASE_URL=${{ANTHROPIC_BASE_URL{default}}}\n"
+        "ANTHROPIC_API_KEY=theirs\nANTHROPIC_CUSTOM_HEADERS=x-key: file",
+        ANTHROPIC_BASE_URL=api.url + suffix,
+        ANTHROPIC_API_KEY=shell_key,
+    )
+    (headers,) = api.request_headers
+    expected_authorization = f"Bearer {shell_key or 'theirs'}"
+    assert (headers["authorization"], headers["x-key"]) == (expected_authorization, "file")
+
+
+@pytest.mark.parametrize("shell_value", [None, ""])
+def test_deferred_settings_use_default_without_shell_value(api, load_environment, shell_value):
+    load_environment(
+        f"ANTHROPIC_BASE_URL=${{ANTHROPIC_BASE_URL:-{api.url}}}\n"
+        "ANTHROPIC_API_KEY=${ANTHROPIC_API_KEY:-fallback}",
+        ANTHROPIC_BASE_URL=shell_value,
+        ANTHROPIC_API_KEY=shell_value,
+    )
+    assert api.authorization_headers == ["Bearer fallback"]
+
+
+@pytest.mark.parametrize("default", ["", ":-fallback"])
+@pytest.mark.parametrize("credential_type", CREDENTIAL_TYPES)
+def test_deferred_credential_selects_only_that_shell_credential(
+    resolve_credentials, credential_type, default
+):
+    shell = make_settings("shell", None, CREDENTIAL_TYPES)
+    file = {"BASE_URL": URL_A, credential_type: f"${{ANTHROPIC_{credential_type}{default}}}"}
+    assert resolve_credentials(shell, file) == (URL_A, f"shell-{credential_type}")
+
+
+@pytest.mark.parametrize(
+    "file_content, expected_key, expected_header",
+    [
+        ("ANTHROPIC_API_KEY=${ANTHROPIC_API_KEY}", API_KEY, "shell"),
+        ("ANTHROPIC_API_KEY=${ANTHROPIC_API_KEY:-fallback}", API_KEY, "shell"),
+        (f"ANTHROPIC_API_KEY={API_KEY}", API_KEY, None),
+        ("ANTHROPIC_AUTH_TOKEN=shell-token", "shell-token", None),
+        ("ANTHROPIC_API_KEY=theirs\nANTHROPIC_AUTH_TOKEN=${ANTHROPIC_AUTH_TOKEN}", "theirs", None),
+    ],
+)
+def test_shell_headers_follow_only_deferred_credential(
+    api, load_environment, file_content, expected_key, expected_header
+):
+    load_environment(
+        f"ANTHROPIC_BASE_URL={api.url}\n{file_content}",
+        ANTHROPIC_BASE_URL=None,
+        ANTHROPIC_AUTH_TOKEN="shell-token",
+        ANTHROPIC_CUSTOM_HEADERS="x-key: shell",
+    )
+    assert api.authorization_headers == [f"Bearer {expected_key}"]
+    assert api.request_headers[0]["x-key"] == expected_header
+
+
+def test_deferred_profile_keeps_its_base_url(resolve_credentials):
+    save_profile(resolve_credentials.profile_directory, "work", "token", base_url=URL_A)
+    shell, file = {"PROFILE": "work"}, {"BASE_URL": URL_B}
+    assert resolve_credentials(shell, file | {"PROFILE": "${ANTHROPIC_PROFILE}"}) == "No API key"
+    assert resolve_credentials(shell, file | {"PROFILE": "work"}) == (URL_B, "token")
+
+
+@pytest.mark.parametrize(
+    "name, content, expected",
+    [
+        ("STAGE", "SHOP_DB=db-${STAGE:-dev}", "db-"),
+        ("STAGE", "STAGE=${STAGE:-dev}\nSHOP_DB=db-${STAGE}", "db-dev"),
+        ("ANTHROPIC_STAGE", "SHOP_DB=db-${ANTHROPIC_STAGE:-dev}", "db-dev"),
+    ],
+)
+def test_empty_shell_variable_selects_default_only_if_assigned_or_prefixed(
+    load_environment, name, content, expected
+):
+    assert load_environment(content, **{name: ""})["SHOP_DB"] == expected
+
+
 @pytest.mark.parametrize("value", [" | ", "\t", "-----BEGIN KEY-----\nAb\n-----END KEY-----\n"])
 def test_whitespace_is_stripped_only_from_anthropic_settings(load_environment, value):
     content = f'FROM_FILE="{value}"\nFROM_SHELL=file\nANTHROPIC_MODEL=" mine\t"'
