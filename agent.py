@@ -167,7 +167,10 @@ def make_tool_result(call: ContentBlock, text: str, is_error: bool = False) -> C
 
 MAX_PARALLEL_CALLS = 8
 INTERRUPTED_RESULT_TEXT = f"Execution was interrupted. {UNKNOWN_OUTCOME_TEXT}"
-UNEXPECTED_EXCEPTION_MESSAGE = "Error in %s. Raise ToolError if the model should see the message."
+UNEXPECTED_EXCEPTION_MESSAGE = (
+    "Error in %s. Raise ToolError if the model should see a message and the call had no effect. "
+    "The message must be a string."
+)
 
 
 def import_default_tools() -> Any:
@@ -617,7 +620,8 @@ def load_settings(env_text: str) -> tuple[str | None, str | None, str | None]:
     # The shell's server settings would shadow the file's, so the first load is without them.
     non_server_settings = omit_keys(shell_settings, SERVER_VARIABLES)
     file_settings = load_and_pop_environ(names, non_server_settings, env_text)
-    deferred_settings = {  # A line such as NAME=${NAME:-default} takes the shell's value.
+    # NAME=${NAME:-default} is no conflict: it has the shell's value in the preview, and only there.
+    deferred_settings = {
         name: shell_settings[name]
         for name in shell_settings.keys() & {"ANTHROPIC_BASE_URL", *CREDENTIAL_VARIABLES}
         if shell_settings[name] == (preview.get(name) or "").strip() != file_settings.get(name)

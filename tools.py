@@ -1,9 +1,12 @@
 """The agent's toolset: plain functions, their JSON schemas, and a dispatcher by name.
 
 To add a tool, write a function, describe it in SCHEMAS and register it in FUNCTIONS. Add its name
-to NEEDS_APPROVAL if it is irreversible, or to PARALLEL_SAFE if it is read-only. To report an error
-to the model, raise ToolError; any other exception's message is only logged. Helper names start with
-an underscore, so that they do not collide with yours.
+to NEEDS_APPROVAL if it is irreversible, or to PARALLEL_SAFE if it is read-only. Helper names start
+with an underscore, so that they do not collide with yours.
+
+Raise anthropic.tools.ToolError only if a call had no effect, so let a timeout propagate. Its
+message must be a string, and is sent and stored as it is. Write your own, because an HTTP error
+quotes its URL. Any other exception's message is only logged.
 """
 
 import contextlib
@@ -230,8 +233,8 @@ def _matches_schema(value: Any, schema: dict[str, Any]) -> bool:
 
 # ---- Result serialization
 
-# The list of supported types is closed. Any other object may print a password, or only ten of its
-# rows. Only the tool's author knows what it should show, so it is omitted and a warning is logged.
+# JSON data and rows are sent, as is any scalar with its own __str__, even a returned exception. Any
+# other object may print a password, or only ten of its rows, so it is omitted with a warning.
 _PLACEHOLDER = (
     "[Omitted: the tool returned a value of type {} that cannot be serialized. "
     "Its content, and so the outcome of the call, is unknown.]"

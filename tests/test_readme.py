@@ -4,8 +4,10 @@ import ast
 import re
 import shlex
 import symtable
+from typing import get_args
 
 import anthropic
+import httpx2
 import pytest
 from fake_api import (
     echo_tool_result,
@@ -18,7 +20,7 @@ from fake_api import (
     make_tool_response,
     make_tool_use,
 )
-from helpers import API_KEY, ROOT, approve_all
+from helpers import API_KEY, ROOT, SECRET, approve_all, make_raiser
 
 import agent
 import tools
@@ -94,6 +96,27 @@ def test_minimal_loop_raises_at_iteration_limit(api, run_snippet, capsys):
     with pytest.raises(RuntimeError, match="10 requests"):
         run_snippet(LOOP_SNIPPET)
     assert (len(api.requests), capsys.readouterr().out) == (10, "")
+
+
+@pytest.mark.parametrize(
+    "stop_reason",
+    [*sorted(set(get_args(anthropic.types.StopReason)) - {"end_turn", "tool_use"}), "new"],
+)
+def test_minimal_loop_raises_for_other_stop_reasons(api, run_snippet, capsys, stop_reason):
+    api.script.append(make_response(stop_reason, make_text_block("Refund 50")))
+    with pytest.raises(RuntimeError, match=stop_reason):
+        run_snippet(LOOP_SNIPPET)
+    assert (len(api.requests), capsys.readouterr().out) == (1, "")
+
+
+def test_minimal_loop_uses_env_file_key_after_load_dotenv(api, program):
+    (program.directory / ".env").write_text("ANTHROPIC_API_KEY=saved")
+    load_call = find_inline_code(r"dotenv\.load_dotenv")
+    assert README.index(load_call) < README.index(LOOP_SNIPPET)
+    api.script.append(make_answer("30883"))
+    code = f"import dotenv\n{load_call}\n{LOOP_SNIPPET}"
+    assert program.run_python("-c", code, ANTHROPIC_API_KEY=None).stdout == "30883\n"
+    assert api.authorization_headers == ["Bearer saved"]
 
 
 @pytest.mark.parametrize("is_appended", [False, True])
@@ -267,6 +290,27 @@ def test_add_tool_example_sends_sqlite_message(api, run_snippet):
     assert agent.run_agent("Lamps?") == "get_stock failed: no such table: stock"
 
 
+def test_http_tool_error_example_sends_no_url(get_tool_result):
+    request = httpx2.Request("POST", f"http://127.0.0.1/pay?api_key={SECRET}")  # It is never sent.
+    names = {"ToolError": tools.ToolError, "response": httpx2.Response(402, request=request)}
+    error = eval(find_inline_code(r"ToolError\("), names)
+    assert get_tool_result(make_raiser(error)) == ("mine failed: HTTP 402", True)
+
+
+def test_history_is_valid_only_if_sliced_at_turn_start(api, conversation):
+    for _ in range(2):
+        conversation.run_turn(
+            make_tool_response(make_tool_use("get_refund_policy")), echo_tool_result
+        )
+    history = conversation.history
+    conversation.history = eval(find_inline_code(r"history\["), {"history": history})
+    with pytest.raises(anthropic.BadRequestError):
+        conversation.run_turn()
+    assert api.rejections.pop() == "unexpected tool_use_id in a tool_result block"
+    conversation.history = history[-4:]
+    conversation.assert_resumable(expected_results=[tools.get_refund_policy()])
+
+
 (BUDGET_SNIPPET,) = re.findall(r"```py\n(.*?)```", README, re.DOTALL)
 
 
@@ -283,7 +327,7 @@ def test_budget_example_counts_every_usage_field(api, run_snippet, prefix):
 
 def test_budget_example_stops_parent_of_nested_agent(api, run_snippet, add_tool):
     api.script.append(make_answer("30883"))
-    enforce_budget = run_snippet(BUDGET_SNIPPET)["enforce_budget"]
+    enforce_budget = run_snippet(BUDGET_SNIPPET)["make_budget_callback"](100_000)
     add_tool("delegate", lambda: agent.run_agent("Nested", on_response=enforce_budget))
     api.script += [
         make_tool_response(make_tool_use("delegate")),
@@ -293,3 +337,13 @@ def test_budget_example_stops_parent_of_nested_agent(api, run_snippet, add_tool)
     with pytest.raises(RuntimeError, match="budget"):
         agent.run_agent("Refund 1024", approve=approve_all, on_response=enforce_budget)
     assert "refunded" not in tools.ORDERS[1024]
+
+
+def test_budget_example_discards_answer_and_spares_later_questions(api, run_snippet, conversation):
+    api.script.append(make_answer("30883"))
+    make_budget_callback = run_snippet(BUDGET_SNIPPET)["make_budget_callback"]
+    long_answer = make_answer("Long") | {"usage": {"input_tokens": 100, "output_tokens": 1}}
+    with pytest.raises(RuntimeError, match="budget"):
+        conversation.run_turn(long_answer, on_response=make_budget_callback(100))
+    assert conversation.history == []
+    assert conversation.run_turn(make_answer("Hi"), on_response=make_budget_callback(100)) == "Hi"

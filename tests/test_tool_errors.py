@@ -112,6 +112,21 @@ def test_tool_error_message_is_sent_unchanged_and_not_logged(
     assert caplog.records == []
 
 
+@pytest.mark.parametrize("message", [OSError(SECRET), {"error": SECRET}], ids=["exception", "dict"])
+def test_non_string_tool_error_logs_that_message_must_be_string(get_tool_result, caplog, message):
+    def raise_tool_error():
+        raise ToolError(message)
+
+    output, is_error = get_tool_result(raise_tool_error)
+    assert is_error and output.endswith(UNKNOWN_OUTCOME_TEXT) and SECRET not in output
+    (log_line,) = caplog.messages
+    assert "must be a string" in log_line and "had no effect" in log_line
+
+
+def test_returned_exception_is_sent_as_its_str(get_tool_result):
+    assert get_tool_result(lambda: OSError("No stock.")) == ('"No stock."', False)
+
+
 @pytest.mark.parametrize(
     "call, expected",
     [
@@ -249,3 +264,15 @@ def test_logging_configuration_applies_to_traceback(program, get_error_log, argu
     assert get_error_log(arguments, setup_code) == ""
     log = (program.directory / "log").read_text()
     assert log.startswith("ERROR! Error in get_weather.") and "no station in Lima" in log
+
+
+@each_entry_point
+def test_handler_on_agent_logger_redirects_traceback(program, get_error_log, arguments):
+    setup_code = "logging.getLogger('agent').addHandler(logging.FileHandler('log'))"
+    assert get_error_log(arguments, setup_code) == ""
+    assert "no station in Lima" in (program.directory / "log").read_text()
+
+
+@each_entry_point
+def test_critical_level_on_agent_logger_silences_traceback(get_error_log, arguments):
+    assert get_error_log(arguments, "logging.getLogger('agent').setLevel('CRITICAL')") == ""
