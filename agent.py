@@ -215,7 +215,8 @@ def truncate_text(text: str, max_length: int) -> str:
 
 # ---- Requests and responses
 
-MAX_MALFORMED_CHARS = 8_000  # Far more than the command prints, as it cannot redact a split key.
+# Far more than the command prints, because a key that truncation splits cannot be redacted.
+MAX_MALFORMED_CHARS = 8_000
 
 
 class AgentStopped(Exception):
@@ -624,7 +625,8 @@ def load_settings(env_text: str) -> tuple[str | None, str | None, str | None]:
     deferred_settings = {
         name: shell_settings[name]
         for name in shell_settings.keys() & {"ANTHROPIC_BASE_URL", *CREDENTIAL_VARIABLES}
-        if shell_settings[name] == (preview.get(name) or "").strip() != file_settings.get(name)
+        if shell_settings[name] == (preview.get(name) or "").strip()
+        and shell_settings[name] != file_settings.get(name)
     }
     shell_url = shell_settings.get("ANTHROPIC_BASE_URL")
     file_url = (file_settings | deferred_settings).get("ANTHROPIC_BASE_URL")

@@ -5,8 +5,8 @@ to NEEDS_APPROVAL if it is irreversible, or to PARALLEL_SAFE if it is read-only.
 with an underscore, so that they do not collide with yours.
 
 Raise anthropic.tools.ToolError only if a call had no effect, so let a timeout propagate. Its
-message must be a string, and is sent and stored as it is. Write your own, because an HTTP error
-quotes its URL. Any other exception's message is only logged.
+message must be a string, and is sent to the model and stored as it is. Write your own, because an
+HTTP error quotes its URL. Any other exception's message is only logged.
 """
 
 import contextlib

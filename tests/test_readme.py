@@ -339,7 +339,7 @@ def test_budget_example_stops_parent_of_nested_agent(api, run_snippet, add_tool)
     assert "refunded" not in tools.ORDERS[1024]
 
 
-def test_budget_example_discards_answer_and_spares_later_questions(api, run_snippet, conversation):
+def test_budget_example_discards_answer_and_counts_per_question(api, run_snippet, conversation):
     api.script.append(make_answer("30883"))
     make_budget_callback = run_snippet(BUDGET_SNIPPET)["make_budget_callback"]
     long_answer = make_answer("Long") | {"usage": {"input_tokens": 100, "output_tokens": 1}}
