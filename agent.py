@@ -615,35 +615,42 @@ def load_settings(env_text: str) -> tuple[str | None, str | None, str | None]:
 
     Return the base URLs set by the shell, by the file, and by the source of ANTHROPIC_PROFILE.
     """
-    preview = dotenv.dotenv_values(stream=StringIO(env_text))
-    names = {name for name in os.environ if name.startswith("ANTHROPIC_")} | preview.keys()
+    names = {name for name in os.environ if name.startswith("ANTHROPIC_")}
+    names |= dotenv.dotenv_values(stream=StringIO(env_text)).keys()
     shell_settings = load_and_pop_environ(names, {}, "")
     # The shell's server settings would shadow the file's, so the first load is without them.
     non_server_settings = omit_keys(shell_settings, SERVER_VARIABLES)
     file_settings = load_and_pop_environ(names, non_server_settings, env_text)
-    # NAME=${NAME:-default} is no conflict: it has the shell's value in the preview, and only there.
-    deferred_settings = {
-        name: shell_settings[name]
-        for name in shell_settings.keys() & {"ANTHROPIC_BASE_URL", *CREDENTIAL_VARIABLES}
-        if shell_settings[name] == (preview.get(name) or "").strip()
-        and shell_settings[name] != file_settings.get(name)
-    }
     shell_url = shell_settings.get("ANTHROPIC_BASE_URL")
-    file_url = (file_settings | deferred_settings).get("ANTHROPIC_BASE_URL")
+    file_url = file_settings.get("ANTHROPIC_BASE_URL")
     if file_url and not shell_url:  # Omit before loading, or ${NAME} could copy the shell's key.
-        if (file_settings.keys() - deferred_settings.keys()) & CREDENTIAL_VARIABLES:
+        selected_names = find_self_references(env_text)
+        # A default is the file's own credential, unless the shell replaces it with another value.
+        differing_names = {name for name, _ in shell_settings.items() - file_settings.items()}
+        replaced_names = selected_names & differing_names
+        if (file_settings.keys() - replaced_names) & CREDENTIAL_VARIABLES:
             shell_settings = non_server_settings
-        elif deferred_settings:  # The file selects one of the shell's credentials.
-            shell_settings = omit_keys(shell_settings, CREDENTIAL_VARIABLES)
+        elif replaced_names:  # The SDK might prefer a credential that the file did not select.
+            shell_settings = omit_keys(shell_settings, CREDENTIAL_VARIABLES - selected_names)
+        elif selected_names and shell_settings.keys() & CREDENTIAL_VARIABLES:
+            raise ValueError(f"No API key. .env refers to {min(selected_names)}, which is not set.")
     withheld_names = CREDENTIAL_VARIABLES if shell_settings.keys() & CREDENTIAL_VARIABLES else set()
     if are_different_urls(shell_url, file_url):  # Even a custom header may contain a secret.
         withheld_names = {name for name in names if name.startswith("ANTHROPIC_")}
         withheld_names.discard("ANTHROPIC_MODEL")
-    overrides = deferred_settings | shell_settings
-    settings = load_and_pop_environ(names, overrides, env_text)
+    settings = load_and_pop_environ(names, shell_settings, env_text)
     os.environ.update(omit_keys(settings, withheld_names) | shell_settings)
-    profile_source_url = shell_url if "ANTHROPIC_PROFILE" in overrides else file_url
+    profile_source_url = shell_url if "ANTHROPIC_PROFILE" in shell_settings else file_url
     return shell_url, file_url, profile_source_url if "ANTHROPIC_PROFILE" in os.environ else None
+
+
+def find_self_references(env_text: str) -> set[str]:
+    """Return each credential NAME that `env_text` sets to ${NAME} or ${NAME:-default}."""
+    # A marker reveals the reference even if the shell does not set the variable.
+    os.environ.update({name: f"<marker for {name}>" for name in CREDENTIAL_VARIABLES})
+    values = dotenv.dotenv_values(stream=StringIO(env_text))
+    markers = load_and_pop_environ(CREDENTIAL_VARIABLES, {}, "")
+    return {name for name in markers if (values.get(name) or "").strip() == markers[name]}
 
 
 def omit_keys(settings: Settings, names: set[str]) -> Settings:

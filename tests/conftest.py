@@ -9,9 +9,10 @@ import sys
 from types import SimpleNamespace
 
 import anthropic
+import httpx2
 import pytest
 from fake_api import FakeAPI, isolate_environment, make_answer, make_tool_response, make_tool_use
-from helpers import API_KEY, SECRET, Conversation, Program
+from helpers import API_KEY, FEDERATION_IDS, SECRET, Conversation, Program, save_profile
 
 import agent
 import tools
@@ -137,3 +138,49 @@ def assert_omitted(get_tool_result, caplog):
         assert get_tool_result(lambda: value) == (json.dumps(placeholder), False)
 
     return assert_placeholder
+
+
+def echo_identity_token(http_client, url, content, headers):
+    """Respond to a token exchange with the identity token as the access token."""
+    token = json.loads(content)["assertion"]
+    return httpx2.Response(200, json={"access_token": token, "expires_in": 3600})
+
+
+@pytest.fixture
+def profile_directory(tmp_path):
+    """Return the SDK's profile directory for a home of `tmp_path`."""
+    directory = tmp_path / ("Anthropic" if os.name == "nt" else ".config/anthropic")
+    directory.mkdir(parents=True)
+    return directory
+
+
+@pytest.fixture
+def resolve_credentials(monkeypatch, tmp_path, ssl_context, profile_directory):
+    """Return a function that maps settings to the client's (base URL, credential), offline."""
+    http_client = agent.anthropic.DefaultHttpxClient(verify=ssl_context)
+    monkeypatch.setattr(agent.anthropic, "DefaultHttpxClient", lambda: http_client)
+    base_environment = dict(os.environ, HOME=str(tmp_path), APPDATA=str(tmp_path), **FEDERATION_IDS)
+    for name in ("shell-PROFILE", "file-PROFILE"):
+        save_profile(profile_directory, name, name)
+    monkeypatch.chdir(tmp_path)
+    for name in ("shell-IDENTITY_TOKEN_FILE", "file-IDENTITY_TOKEN_FILE"):
+        (tmp_path / name).write_text(name)
+    monkeypatch.setattr(httpx2.Client, "post", echo_identity_token)
+
+    def resolve_settings(shell, file):
+        monkeypatch.setattr(
+            os,
+            "environ",
+            base_environment | {f"ANTHROPIC_{name}": value for name, value in shell.items()},
+        )
+        (tmp_path / ".env").write_text(
+            "".join(f"ANTHROPIC_{name}='{value}'\n" for name, value in file.items())
+        )
+        try:
+            client = agent.create_client(tmp_path / ".env")
+        except ValueError as error:
+            return str(error).partition(".")[0]
+        credential = client.api_key or client.auth_token or client.credentials().token
+        return str(client.base_url).rstrip("/"), credential
+
+    return resolve_settings

@@ -21,6 +21,8 @@ API_KEY = "sk-test-0123456789"
 SECRET = "hunter2"
 REFUND_RESULT = "Refunded 50000 for order 1024."
 UNKNOWN_OUTCOME_TEXT = "The outcome is unknown: the call may have taken effect."
+URL_A, URL_B = "http://127.0.0.1:1", "http://127.0.0.1:2"
+FEDERATION_IDS = {"ANTHROPIC_FEDERATION_RULE_ID": "fdrl_1", "ANTHROPIC_ORGANIZATION_ID": "org"}
 requires_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and pipes")
 
 
@@ -134,3 +136,20 @@ def make_toolset(*names, run_tool=tools.run_tool, needs_approval=()):
     return SimpleNamespace(
         SCHEMAS=schemas, NEEDS_APPROVAL=needs_approval, PARALLEL_SAFE=(), run_tool=run_tool
     )
+
+
+def save_profile(directory, name, token, **config):
+    files = {
+        "configs": {"authentication": {"type": "user_oauth"}, **config},
+        "credentials": {"type": "oauth_token", "access_token": token},
+    }
+    for subdirectory, content in files.items():
+        (directory / subdirectory).mkdir(exist_ok=True)
+        (directory / subdirectory / f"{name}.json").write_text(json.dumps(content))
+        (directory / subdirectory / f"{name}.json").chmod(0o600)
+
+
+def make_settings(source, url, credential_types):
+    return {
+        credential_type: f"{source}-{credential_type}" for credential_type in credential_types
+    } | ({"BASE_URL": url} if url else {})

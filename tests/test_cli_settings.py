@@ -5,7 +5,6 @@ import json
 import os
 import threading
 
-import httpx2
 import pytest
 from fake_api import (
     RawResponse,
@@ -15,11 +14,18 @@ from fake_api import (
     make_tool_response,
     make_tool_use,
 )
-from helpers import API_KEY, ROOT, requires_posix
+from helpers import (
+    API_KEY,
+    FEDERATION_IDS,
+    ROOT,
+    URL_A,
+    URL_B,
+    make_settings,
+    requires_posix,
+    save_profile,
+)
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
-
-import agent
 
 ENV_FILES = {
     "the example, filled in": (ROOT / ".env.example").read_text().replace("KEY=", f"KEY={API_KEY}"),
@@ -72,18 +78,7 @@ def test_base_url_mismatch_drops_secret_env_file_settings(api, run_cli, tmp_path
     )
 
 
-def save_profile(directory, name, token, **config):
-    files = {
-        "configs": {"authentication": {"type": "user_oauth"}, **config},
-        "credentials": {"type": "oauth_token", "access_token": token},
-    }
-    for subdirectory, content in files.items():
-        (directory / subdirectory).mkdir(exist_ok=True)
-        (directory / subdirectory / f"{name}.json").write_text(json.dumps(content))
-        (directory / subdirectory / f"{name}.json").chmod(0o600)
-
-
-URL_A, URL_B, DEFAULT_URL = "http://127.0.0.1:1", "http://127.0.0.1:2", "https://api.anthropic.com"
+DEFAULT_URL = "https://api.anthropic.com"
 
 
 @pytest.mark.parametrize("key_source", [".env", "the profile"])
@@ -100,7 +95,6 @@ def test_base_url_mismatch_error_names_key_source(api, run_cli, tmp_path, key_so
 
 # In the order that the SDK prefers them.
 CREDENTIAL_TYPES = ["API_KEY", "AUTH_TOKEN", "PROFILE", "IDENTITY_TOKEN_FILE", "IDENTITY_TOKEN"]
-FEDERATION_IDS = {"ANTHROPIC_FEDERATION_RULE_ID": "fdrl_1", "ANTHROPIC_ORGANIZATION_ID": "org"}
 # (shell's base URL, file's base URL): (base URL used, credential sources in order of precedence).
 EXPECTED_PRECEDENCE = {
     (None, None): (DEFAULT_URL, ["shell", "file"]),
@@ -109,53 +103,6 @@ EXPECTED_PRECEDENCE = {
     (URL_A, URL_A): (URL_A, ["shell", "file"]),
     (URL_A, URL_B): (URL_A, ["shell"]),
 }
-
-
-def echo_identity_token(http_client, url, content, headers):
-    """Respond to a token exchange with the identity token as the access token."""
-    token = json.loads(content)["assertion"]
-    return httpx2.Response(200, json={"access_token": token, "expires_in": 3600})
-
-
-@pytest.fixture
-def resolve_credentials(monkeypatch, tmp_path, ssl_context):
-    """Return a function that maps settings to the client's (base URL, credential), offline."""
-    http_client = agent.anthropic.DefaultHttpxClient(verify=ssl_context)
-    monkeypatch.setattr(agent.anthropic, "DefaultHttpxClient", lambda: http_client)
-    base_environment = dict(os.environ, HOME=str(tmp_path), APPDATA=str(tmp_path), **FEDERATION_IDS)
-    profile_directory = tmp_path / ("Anthropic" if os.name == "nt" else ".config/anthropic")
-    profile_directory.mkdir(parents=True)
-    for name in ("shell-PROFILE", "file-PROFILE"):
-        save_profile(profile_directory, name, name)
-    monkeypatch.chdir(tmp_path)
-    for name in ("shell-IDENTITY_TOKEN_FILE", "file-IDENTITY_TOKEN_FILE"):
-        (tmp_path / name).write_text(name)
-    monkeypatch.setattr(httpx2.Client, "post", echo_identity_token)
-
-    def resolve_settings(shell, file):
-        monkeypatch.setattr(
-            os,
-            "environ",
-            base_environment | {f"ANTHROPIC_{name}": value for name, value in shell.items()},
-        )
-        (tmp_path / ".env").write_text(
-            "".join(f"ANTHROPIC_{name}='{value}'\n" for name, value in file.items())
-        )
-        try:
-            client = agent.create_client(tmp_path / ".env")
-        except ValueError as error:
-            return str(error).partition(".")[0]
-        credential = client.api_key or client.auth_token or client.credentials().token
-        return str(client.base_url).rstrip("/"), credential
-
-    resolve_settings.profile_directory = profile_directory
-    return resolve_settings
-
-
-def make_settings(source, url, credential_types):
-    return {
-        credential_type: f"{source}-{credential_type}" for credential_type in credential_types
-    } | ({"BASE_URL": url} if url else {})
 
 
 @pytest.mark.parametrize("urls", EXPECTED_PRECEDENCE, ids=str)
@@ -213,8 +160,8 @@ def test_credential_is_never_sent_to_another_base_url(resolve_credentials):
     check_settings()
 
 
-def test_profile_base_url_is_overridden_only_by_shell(resolve_credentials):
-    save_profile(resolve_credentials.profile_directory, "default", "token", base_url=URL_A)
+def test_profile_base_url_is_overridden_only_by_shell(resolve_credentials, profile_directory):
+    save_profile(profile_directory, "default", "token", base_url=URL_A)
     assert (
         resolve_credentials({}, {})
         == resolve_credentials({}, {"BASE_URL": URL_A})
@@ -463,12 +410,13 @@ def test_expansion_prefers_shell_anthropic_settings(load_environment):
     assert load_environment(content, ANTHROPIC_MODEL="shell")["COPY"] == f"{API_KEY} shell"
 
 
-@pytest.mark.parametrize("default", ["", f":-{URL_A}"])
+@pytest.mark.parametrize("has_default", [False, True])
 @pytest.mark.parametrize("shell_key", [None, API_KEY])
 @pytest.mark.parametrize("suffix", ["", " "])
-def test_deferred_base_url_keeps_env_file_settings(
-    api, load_environment, default, shell_key, suffix
+def test_deferred_base_url_without_different_default_keeps_env_file_settings(
+    api, load_environment, has_default, shell_key, suffix
 ):
+    default = f":-{api.url}" if has_default else ""
     load_environment(
         f"ANTHROPIC_BASE_URL=${{ANTHROPIC_BASE_URL{default}}}\n"
         "ANTHROPIC_API_KEY=theirs\nANTHROPIC_CUSTOM_HEADERS=x-key: file",
@@ -524,8 +472,8 @@ def test_shell_headers_follow_only_deferred_credential(
     assert api.request_headers[0]["x-key"] == expected_header
 
 
-def test_deferred_profile_keeps_its_base_url(resolve_credentials):
-    save_profile(resolve_credentials.profile_directory, "work", "token", base_url=URL_A)
+def test_deferred_profile_keeps_its_base_url(resolve_credentials, profile_directory):
+    save_profile(profile_directory, "work", "token", base_url=URL_A)
     shell, file = {"PROFILE": "work"}, {"BASE_URL": URL_B}
     assert resolve_credentials(shell, file | {"PROFILE": "${ANTHROPIC_PROFILE}"}) == "No API key"
     assert resolve_credentials(shell, file | {"PROFILE": "work"}) == (URL_B, "token")
