@@ -105,7 +105,7 @@ def run_agent(
             # unfinished, and needs no code: the loop sends the next request. A container is the
             # API's sandbox for code, and sending its id reuses it.
             if response.container:
-                options["container"] = response.container.id
+                options["container"] = build_container_option(options, response.container.id)
         raise AgentStopped("max_iterations")
     finally:
         # 5. Append what happened to the history, even after an exception or Ctrl-C.
@@ -272,6 +272,12 @@ def add_system_breakpoint(system: Any, cache_control: Any) -> Any:
     if cache_control and isinstance(system, str) and system.strip():
         return [{"type": "text", "text": system, "cache_control": cache_control}]
     return system
+
+
+def build_container_option(options: dict[str, Any], container_id: str) -> dict[str, Any] | str:
+    """Return `container_id`, with the other fields of a dict in `options`, such as its skills."""
+    container = options.get("container")
+    return container | {"id": container_id} if isinstance(container, dict) else container_id
 
 
 def report_response(

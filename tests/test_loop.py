@@ -1,5 +1,6 @@
 """run_agent: its requests, iteration limit and trace."""
 
+import copy
 import json
 
 import anthropic
@@ -84,6 +85,33 @@ def test_container_id_is_sent_until_turn_ends(api, conversation):
     conversation.assert_resumable(expected_results=["2", "4"])
     container_ids = [request.get("container") for request in api.requests]
     assert container_ids == [None, "container_1", "container_1", None]
+
+
+SKILLS = [{"type": "anthropic", "skill_id": "xlsx", "version": "latest"}]
+
+
+@pytest.mark.parametrize(
+    "container, expected",
+    [
+        ({"skills": SKILLS}, {"id": "container_2", "skills": SKILLS}),
+        ({"id": "container_1", "skills": SKILLS}, {"id": "container_2", "skills": SKILLS}),
+        ("container_1", "container_2"),
+        (None, "container_2"),
+    ],
+)
+def test_container_option_keeps_its_other_fields(api, conversation, container, expected):
+    original_container = copy.deepcopy(container)
+    fields = {"container": {"id": "container_2", "expires_at": "2027-01-02T00:00:00Z"}}
+    conversation.run_turn(
+        make_response("pause_turn", *make_search_blocks(), **fields),
+        make_tool_response(make_tool_use("get_refund_policy"), **fields),
+        make_tool_response(make_tool_use("get_refund_policy")),
+        make_answer("Done"),
+        container=container,
+    )
+    sent_containers = [request["container"] for request in api.requests]
+    assert sent_containers == [original_container, expected, expected, expected]
+    assert container == original_container
 
 
 def test_run_agent_defaults_print_nothing_and_keep_no_state(api, monkeypatch, capfd):
