@@ -752,7 +752,10 @@ def run_chat(options: dict[str, Any]) -> int:
             if question.lower() in ("exit", "quit"):
                 break
             if question:
+                previous_length = len(history)
                 answer_question(question, history, options)
+                if history and len(history) == previous_length:
+                    print_escaped("That question is not in the history. Ask it again in full.")
         except OSError:  # The terminal was closed.
             break
         except (KeyboardInterrupt, ValueError) as error:

@@ -9,13 +9,21 @@ import threading
 import time
 
 import pytest
-from fake_api import get_blocks, make_answer, make_api_error, make_tool_response, make_tool_use
+from fake_api import (
+    get_blocks,
+    make_answer,
+    make_api_error,
+    make_response,
+    make_tool_response,
+    make_tool_use,
+)
 from helpers import make_raiser
 
 import agent
 
 pty = pytest.importorskip("pty", reason="needs a POSIX terminal")
 CTRL_C, CTRL_D, CTRL_B = "\x03", "\x04", "\x02"
+ASK_AGAIN_TEXT = "Ask it again in full."
 # Ctrl-C becomes a signal only on a process's controlling terminal.
 SET_TTY_SOURCE = "import fcntl, os, sys, termios; fcntl.ioctl(1, termios.TIOCSCTTY); "
 SET_TTY_SOURCE += "os.execv(sys.argv[1], sys.argv[1:])"
@@ -96,13 +104,31 @@ def test_chat_keeps_history_after_error_and_interrupt(api, start_terminal):
     terminal.send_keys(CTRL_C)
     terminal.read_until("Interrupted.")
     release.set()
-    terminal.read_until("> ")
+    assert ASK_AGAIN_TEXT in terminal.read_until("> ")
     terminal.send_keys("plus 17?\n")
     terminal.read_until("30900")
     terminal.read_until("> ")
     terminal.send_keys(CTRL_D)
     assert terminal.process.wait(10) == 0
     assert get_sent_texts(api) == ["347*89", "30883", "plus 17?"]
+
+
+def test_chat_reports_unstored_question_only_after_earlier_turns(api, start_terminal):
+    overloaded = [make_api_error(529)] * 3  # The SDK retries twice.
+    turns = [
+        ("no earlier turn", overloaded, 0),
+        ("answered", [make_answer("Hi")], 0),
+        ("overloaded", overloaded, 1),
+        ("refused", [make_response("refusal")], 1),
+        ("stored", [make_tool_response(make_tool_use("get_refund_policy")), *overloaded], 0),
+    ]
+    terminal = start_terminal("-q")
+    terminal.read_until("> ")
+    for question, responses, expected_count in turns:
+        api.script += responses
+        terminal.send_keys(f"{question}\n")
+        assert terminal.read_until("> ").count(ASK_AGAIN_TEXT) == expected_count, question
+    assert get_sent_texts(api) == ["answered", "Hi", "stored"]
 
 
 BRACKETED_PASTE_ON, PASTE_START, PASTE_END = "\x1b[?2004h", "\x1b[200~", "\x1b[201~"
