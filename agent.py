@@ -289,7 +289,7 @@ def report_response(
 ) -> None:
     """Trace `response`, and pass it to `on_response` unless it is an error page."""
     trace(f"round {iteration}: {stop_reason} ({format_usage(response)})")
-    if stop_reason != "malformed":  # A refusal is passed too, because it is billed.
+    if stop_reason != "malformed":  # A refusal is passed too, because it may be billed.
         callback_result = on_response(response)
         if isinstance(callback_result, Awaitable):
             raise TypeError("on_response returned an awaitable. It must not be async.")

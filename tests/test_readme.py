@@ -109,14 +109,13 @@ def test_minimal_loop_raises_for_other_stop_reasons(api, run_snippet, capsys, st
     assert (len(api.requests), capsys.readouterr().out) == (1, "")
 
 
-def test_minimal_loop_uses_env_file_key_after_load_dotenv(api, program):
-    (program.directory / ".env").write_text("ANTHROPIC_API_KEY=saved")
-    load_call = find_inline_code(r"dotenv\.load_dotenv")
-    assert README.index(load_call) < README.index(LOOP_SNIPPET)
+def test_minimal_loop_ignores_env_file(api, program):
+    (program.directory / ".env").write_text("ANTHROPIC_CUSTOM_HEADERS=x-key: file")
+    assert "load_dotenv" not in README.partition("## Changelog")[0]
     api.script.append(make_answer("30883"))
-    code = f"import dotenv\n{load_call}\n{LOOP_SNIPPET}"
-    assert program.run_python("-c", code, ANTHROPIC_API_KEY=None).stdout == "30883\n"
-    assert api.authorization_headers == ["Bearer saved"]
+    assert program.run_python("-c", LOOP_SNIPPET).stdout == "30883\n"
+    assert api.authorization_headers == [f"Bearer {API_KEY}"]
+    assert "x-key" not in api.request_headers[0]
 
 
 @pytest.mark.parametrize("is_appended", [False, True])
@@ -337,6 +336,22 @@ def test_budget_example_stops_parent_of_nested_agent(api, run_snippet, add_tool)
     with pytest.raises(RuntimeError, match="budget"):
         agent.run_agent("Refund 1024", approve=approve_all, on_response=enforce_budget)
     assert "refunded" not in tools.ORDERS[1024]
+
+
+def test_budget_example_allows_one_request_per_pending_nested_call(api, run_snippet, add_tool):
+    api.script.append(make_answer("30883"))
+    enforce_budget = run_snippet(BUDGET_SNIPPET)["make_budget_callback"](100)
+    add_tool("delegate", lambda: agent.run_agent("Nested", on_response=enforce_budget))
+    api.reset()
+    api.script.append(make_tool_response(*(make_tool_use("delegate") for _ in range(3))))
+    usage = {"input_tokens": 100, "output_tokens": 1}
+    api.script += [
+        make_tool_response(make_tool_use("get_refund_policy"), usage=usage) for _ in range(9)
+    ]
+    with pytest.raises(RuntimeError, match="budget"):
+        agent.run_agent("Parent", on_response=enforce_budget)
+    questions = [get_blocks(*request["messages"])[0]["text"] for request in api.requests]
+    assert questions == ["Parent", "Nested", "Nested", "Nested", "Parent"]
 
 
 def test_budget_example_discards_answer_and_counts_per_question(api, run_snippet, conversation):

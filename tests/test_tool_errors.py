@@ -274,5 +274,16 @@ def test_handler_on_agent_logger_redirects_traceback(program, get_error_log, arg
 
 
 @each_entry_point
+@pytest.mark.parametrize("propagate", [True, False])
+def test_traceback_reaches_root_handler_only_if_propagated(
+    program, get_error_log, arguments, propagate
+):
+    setup_code = "logging.basicConfig(); logger = logging.getLogger('agent'); "
+    setup_code += f"logger.addHandler(logging.FileHandler('log')); logger.propagate = {propagate}"
+    assert ("no station in Lima" in get_error_log(arguments, setup_code)) == propagate
+    assert "no station in Lima" in (program.directory / "log").read_text()
+
+
+@each_entry_point
 def test_critical_level_on_agent_logger_silences_traceback(get_error_log, arguments):
     assert get_error_log(arguments, "logging.getLogger('agent').setLevel('CRITICAL')") == ""
