@@ -275,7 +275,7 @@ def add_system_breakpoint(system: Any, cache_control: Any) -> Any:
 
 
 def build_container_option(options: dict[str, Any], container_id: str) -> dict[str, Any] | str:
-    """Return `container_id`, with the other fields of a dict in `options`, such as its skills."""
+    """Return `container_id`, merged into options["container"] if that is a dict, as for skills."""
     container = options.get("container")
     return container | {"id": container_id} if isinstance(container, dict) else container_id
 
@@ -639,7 +639,8 @@ def load_settings(env_text: str) -> tuple[str | None, str | None, str | None]:
         elif replaced_names:  # The SDK might prefer a credential that the file did not select.
             shell_settings = omit_keys(shell_settings, CREDENTIAL_VARIABLES - selected_names)
         elif selected_names and shell_settings.keys() & CREDENTIAL_VARIABLES:
-            raise ValueError(f"No API key. .env refers to {min(selected_names)}, which is not set.")
+            name = min(selected_names)
+            raise ValueError(f"No API key. .env refers to {name}. Set it, or remove that line.")
     withheld_names = CREDENTIAL_VARIABLES if shell_settings.keys() & CREDENTIAL_VARIABLES else set()
     if are_different_urls(shell_url, file_url):  # Even a custom header may contain a secret.
         withheld_names = {name for name in names if name.startswith("ANTHROPIC_")}
@@ -652,7 +653,7 @@ def load_settings(env_text: str) -> tuple[str | None, str | None, str | None]:
 
 def find_self_references(env_text: str) -> set[str]:
     """Return each credential NAME that `env_text` sets to ${NAME} or ${NAME:-default}."""
-    # A marker reveals the reference even if the shell does not set the variable.
+    # load_settings has popped these variables. A marker reveals a reference even to an unset one.
     os.environ.update({name: f"<marker for {name}>" for name in CREDENTIAL_VARIABLES})
     values = dotenv.dotenv_values(stream=StringIO(env_text))
     markers = load_and_pop_environ(CREDENTIAL_VARIABLES, {}, "")
@@ -755,6 +756,7 @@ def run_chat(options: dict[str, Any]) -> int:
                 previous_length = len(history)
                 answer_question(question, history, options)
                 if history and len(history) == previous_length:
+                    # The model would apply "try again" to the previous question.
                     print_escaped("That question is not in the history. Ask it again in full.")
         except OSError:  # The terminal was closed.
             break

@@ -82,7 +82,7 @@ def test_reference_to_unset_credential_exits_2(gateway, run_with_settings):
     reference = ("AUTH_TOKEN", make_reference("AUTH_TOKEN"))
     process = run_with_settings({"API_KEY": "real"}, ("BASE_URL", gateway.url), reference)
     assert (process.returncode, gateway.requests) == (2, [])
-    assert "ANTHROPIC_AUTH_TOKEN, which is not set" in process.stderr
+    assert ".env refers to ANTHROPIC_AUTH_TOKEN. Set it" in process.stderr
 
 
 def test_reference_without_shell_credentials_uses_active_profile(
