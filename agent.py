@@ -15,7 +15,7 @@ The lesson is four functions: run_agent, run_tool_calls, run_tool_call and make_
 import contextlib
 import json
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from itertools import groupby
@@ -76,36 +76,21 @@ def run_agent(
                 model=model, system=system, tools=tools.SCHEMAS, messages=messages, **options
             )
 
-            # 2. Check stop_reason. A truncated response or a refusal is never acted on, nor is a
-            # proxy's error page, which the SDK returns without a stop_reason.
-            stop_reason = getattr(response, "stop_reason", None) or "malformed"
-            report_response(response, stop_reason, iteration, trace, on_response)
-            if stop_reason not in (*FINAL_STOP_REASONS, "tool_use", "pause_turn"):
-                raise AgentStopped(stop_reason, response)
-            content = parse_response(response)
-            turn.append({"role": "assistant", "content": content})
+            # 2. Check the response and append it. A truncated one or a refusal raises AgentStopped.
+            report_response(response, iteration, trace, on_response)
+            turn.append({"role": "assistant", "content": parse_response(response)})
 
             # 3. Return the answer if the model has finished.
-            if stop_reason in FINAL_STOP_REASONS:
+            if response.stop_reason in FINAL_STOP_REASONS:
                 answer = extract_assistant_text(turn)
                 return answer
 
             # 4. Run the tool calls and append their results. The last iteration skips this,
             # because the model would never receive the results.
-            if stop_reason == "tool_use" and iteration < max_iterations:
-                if preamble := extract_assistant_text(turn):
-                    trace(f"  {format_single_line(preamble)}")
-                # Results are sent as a user message. The list is filled in place, so that Ctrl-C
-                # in one tool cannot lose the results of earlier ones.
-                results: list[ContentBlock] = []
-                turn.append({"role": "user", "content": results})
-                run_tool_calls(filter_blocks("tool_use", content), results, tools, approve, trace)
+            if response.stop_reason == "tool_use" and iteration < max_iterations:
+                run_tool_calls(turn, tools, approve, trace)
 
-            # Server tools, such as web search, are run by the API. pause_turn means that one is
-            # unfinished, and needs no code: the loop sends the next request. A container is the
-            # API's sandbox for code, and sending its id reuses it.
-            if response.container:
-                options["container"] = build_container_option(options, response.container.id)
+            update_container_option(options, response)  # Only server tools need this.
         raise AgentStopped("max_iterations")
     finally:
         # 5. Append what happened to the history, even after an exception or Ctrl-C.
@@ -113,13 +98,18 @@ def run_agent(
 
 
 def run_tool_calls(
-    calls: list[ContentBlock],
-    results: list[ContentBlock],
+    turn: list[Message],
     tools: Any,
     approve: Callable[[str, dict[str, Any]], bool],
     trace: Callable[[str], object],
 ) -> None:
-    """Run or deny each of `calls` in order, and append one result per call to `results`."""
+    """Run or deny each call in the last message of `turn`, and append the results to `turn`."""
+    if preamble := extract_assistant_text(turn):
+        trace(f"  {format_single_line(preamble)}")
+    calls = filter_blocks("tool_use", turn[-1]["content"])
+    # Results are sent as a user message. It is appended first, so Ctrl-C loses no earlier result.
+    results: list[ContentBlock] = []
+    turn.append({"role": "user", "content": results})
     # If all calls are read-only, they start here on threads. Otherwise `futures` is empty.
     with start_parallel_calls(calls, tools) as futures:
         for index, call in enumerate(calls):
@@ -274,29 +264,39 @@ def add_system_breakpoint(system: Any, cache_control: Any) -> Any:
     return system
 
 
-def build_container_option(options: dict[str, Any], container_id: str) -> dict[str, Any] | str:
-    """Return `container_id`, merged into options["container"] if that is a dict, as for skills."""
-    container = options.get("container")
-    return container | {"id": container_id} if isinstance(container, dict) else container_id
+def update_container_option(options: dict[str, Any], response: anthropic.types.Message) -> None:
+    """Put the id of any container in `response` into `options`, keeping fields such as skills."""
+    # A container is the API's sandbox for code, and sending its id reuses it.
+    if response.container and isinstance(options.get("container"), Mapping):
+        options["container"] = {**options["container"], "id": response.container.id}
+    elif response.container:
+        options["container"] = response.container.id
+
+
+def get_stop_reason(response: object) -> str:
+    """Return the stop_reason of `response`, or "malformed" if it has none, like an error page."""
+    return getattr(response, "stop_reason", None) or "malformed"
 
 
 def report_response(
     response: anthropic.types.Message,
-    stop_reason: str,
     iteration: int,
     trace: Callable[[str], object],
     on_response: Callable[[anthropic.types.Message], object],
 ) -> None:
-    """Trace `response`, and pass it to `on_response` unless it is an error page."""
-    trace(f"round {iteration}: {stop_reason} ({format_usage(response)})")
-    if stop_reason != "malformed":  # A refusal is passed too, because it may be billed.
+    """Trace `response`, and pass it to `on_response` unless it is a proxy's error page."""
+    trace(f"round {iteration}: {get_stop_reason(response)} ({format_usage(response)})")
+    if get_stop_reason(response) != "malformed":  # A refusal is passed too: it may be billed.
         callback_result = on_response(response)
         if isinstance(callback_result, Awaitable):
             raise TypeError("on_response returned an awaitable. It must not be async.")
 
 
 def parse_response(response: anthropic.types.Message) -> list[ContentBlock]:
-    """Return the content of `response` as dicts. Raise AgentStopped if it is malformed or empty."""
+    """Return the content of `response` as dicts, or raise AgentStopped if it cannot be acted on."""
+    # pause_turn means that a server tool, which the API runs, is unfinished. The loop just resends.
+    if get_stop_reason(response) not in (*FINAL_STOP_REASONS, "tool_use", "pause_turn"):
+        raise AgentStopped(get_stop_reason(response), response)
     content: list[ContentBlock] = copy_as_json(response.content or [])
     if not all(map(is_valid_block, content)):
         raise AgentStopped("malformed", response)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from collections import UserDict
 
 import anthropic
 import pytest
@@ -95,6 +96,8 @@ SKILLS = [{"type": "anthropic", "skill_id": "xlsx", "version": "latest"}]
     [
         ({"skills": SKILLS}, {"id": "container_2", "skills": SKILLS}),
         ({"id": "container_1", "skills": SKILLS}, {"id": "container_2", "skills": SKILLS}),
+        (frozendict(skills=SKILLS), {"id": "container_2", "skills": SKILLS}),
+        (UserDict(skills=SKILLS), {"id": "container_2", "skills": SKILLS}),
         ("container_1", "container_2"),
         (None, "container_2"),
     ],
