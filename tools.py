@@ -269,7 +269,7 @@ def _make_json_serializable(
 
     The type names of those values are appended to `omitted_types`.
     """
-    if id(value) in ancestor_ids:  # Stop at once, as visiting every path takes exponential time.
+    if id(value) in ancestor_ids:  # Otherwise a cycle is converted again up to the recursion limit.
         raise RecursionError("value contains itself.")
     value_type: type[object] = type(value)
     try:

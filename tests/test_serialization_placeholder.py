@@ -99,7 +99,7 @@ def test_sqlalchemy_url_becomes_placeholder(assert_omitted):
 def test_cyclic_or_deeply_nested_result_becomes_one_placeholder(get_tool_result, caplog):
     tree, deep, graph = {"children": []}, [], [[] for _ in range(50)]
     tree["children"] += [{"parent": tree}, {"parent": tree}]
-    for node in graph:  # Visiting every path of this graph would take exponential time.
+    for node in graph:
         node += graph
     for _ in range(100_000):
         deep = [deep, deep]
@@ -109,6 +109,15 @@ def test_cyclic_or_deeply_nested_result_becomes_one_placeholder(get_tool_result,
         (warning,) = caplog.messages
         assert output.startswith("[Omitted:") and not is_error
         assert all(f"{type(value).__name__} (cyclic" in message for message in (output, warning))
+
+
+def test_cyclic_result_visits_each_value_once(get_tool_result):
+    visits = []
+    leaf = type("Leaf", (), {"__str__": lambda self: visits.append(self) or "leaf"})()
+    cycle = {"leaf": leaf}
+    cycle["children"] = [{"parent": cycle}]
+    output, _ = get_tool_result(lambda: cycle)
+    assert "cyclic" in output and len(visits) == 1
 
 
 UNREADABLE_VALUES = {
