@@ -609,10 +609,10 @@ def create_client(env_file: Path | None) -> anthropic.Anthropic:
     if are_different_urls(profile_source_url or profile_url, shell_url or file_url):
         url_source = "the shell" if shell_url else ".env"
         raise ValueError(BASE_URL_MISMATCH_MESSAGE.format("the profile", url_source))
+    if are_different_urls(file_url, shell_url) and not os.environ.keys() & CREDENTIAL_VARIABLES:
+        raise ValueError(BASE_URL_MISMATCH_MESSAGE.format(".env", "the shell"))
     if client.api_key or client.auth_token or client.credentials:
         return client
-    if are_different_urls(file_url, shell_url):
-        raise ValueError(BASE_URL_MISMATCH_MESSAGE.format(".env", "the shell"))
     raise ValueError(f"No API key. Set {API_KEY_HINT}; or try without one: python tests/demo.py")
 
 
@@ -621,26 +621,26 @@ def load_settings(env_text: str) -> tuple[str | None, str | None, str | None]:
 
     Return the base URLs set by the shell, by the file, and by the source of ANTHROPIC_PROFILE.
     """
-    names = {name for name in os.environ if name.startswith("ANTHROPIC_")}
-    names |= dotenv.dotenv_values(stream=StringIO(env_text)).keys()
+    file_values = dotenv.dotenv_values(stream=StringIO(env_text))  # Expanded with the whole shell.
+    names = {name for name in os.environ if name.startswith("ANTHROPIC_")} | file_values.keys()
     shell_settings = load_and_pop_environ(names, {}, "")
     # The shell's server settings would shadow the file's, so the first load is without them.
     non_server_settings = omit_keys(shell_settings, SERVER_VARIABLES)
     file_settings = load_and_pop_environ(names, non_server_settings, env_text)
     shell_url = shell_settings.get("ANTHROPIC_BASE_URL")
     file_url = file_settings.get("ANTHROPIC_BASE_URL")
-    if file_url and not shell_url:  # Omit before loading, or ${NAME} could copy the shell's key.
-        selected_names = find_self_references(env_text)
-        # A default is the file's own credential, unless the shell replaces it with another value.
-        differing_names = {name for name, _ in shell_settings.items() - file_settings.items()}
-        replaced_names = selected_names & differing_names
-        if (file_settings.keys() - replaced_names) & CREDENTIAL_VARIABLES:
-            shell_settings = non_server_settings
-        elif replaced_names:  # The SDK might prefer a credential that the file did not select.
-            shell_settings = omit_keys(shell_settings, CREDENTIAL_VARIABLES - selected_names)
-        elif selected_names and shell_settings.keys() & CREDENTIAL_VARIABLES:
-            name = min(selected_names)
-            raise ValueError(f"No API key. .env refers to {name}. Set it, or remove that line.")
+    credential_names = file_values.keys() & CREDENTIAL_VARIABLES
+    if file_url and not shell_url and credential_names:  # Only the file's own credential is sent.
+        non_empty_names = credential_names & file_settings.keys()
+        own_values = {file_settings[name] for name in non_empty_names}
+        # If ${NAME:-default} expands to the shell's value, the default must not silently be sent.
+        expanded_values = {str(file_values[name]).strip() for name in non_empty_names}
+        if not own_values or (expanded_values - own_values) & set(shell_settings.values()):
+            raise ValueError(
+                f"No API key. .env sets a base URL, so {' or '.join(sorted(credential_names))} "
+                "needs a value of its own there, not a ${ANTHROPIC_...} reference to the shell."
+            )
+        shell_settings = non_server_settings
     withheld_names = CREDENTIAL_VARIABLES if shell_settings.keys() & CREDENTIAL_VARIABLES else set()
     if are_different_urls(shell_url, file_url):  # Even a custom header may contain a secret.
         withheld_names = {name for name in names if name.startswith("ANTHROPIC_")}
@@ -649,15 +649,6 @@ def load_settings(env_text: str) -> tuple[str | None, str | None, str | None]:
     os.environ.update(omit_keys(settings, withheld_names) | shell_settings)
     profile_source_url = shell_url if "ANTHROPIC_PROFILE" in shell_settings else file_url
     return shell_url, file_url, profile_source_url if "ANTHROPIC_PROFILE" in os.environ else None
-
-
-def find_self_references(env_text: str) -> set[str]:
-    """Return each credential NAME that `env_text` sets to ${NAME} or ${NAME:-default}."""
-    # load_settings has popped these variables. A marker reveals a reference even to an unset one.
-    os.environ.update({name: f"<marker for {name}>" for name in CREDENTIAL_VARIABLES})
-    values = dotenv.dotenv_values(stream=StringIO(env_text))
-    markers = load_and_pop_environ(CREDENTIAL_VARIABLES, {}, "")
-    return {name for name in markers if (values.get(name) or "").strip() == markers[name]}
 
 
 def omit_keys(settings: Settings, names: set[str]) -> Settings:

@@ -1,11 +1,11 @@
-"""Where secrets are sent when a .env line refers to the shell with ${NAME}."""
+"""Where secrets are sent when a .env line is empty, or refers to the shell with ${NAME}."""
 
 import itertools
 import os
 
 import pytest
 from fake_api import FakeAPI, make_answer
-from helpers import URL_A, URL_B, make_settings, save_profile
+from helpers import ROOT, URL_A, URL_B, make_settings, save_profile
 
 CREDENTIAL_TYPES = ["API_KEY", "AUTH_TOKEN", "PROFILE"]
 
@@ -78,19 +78,90 @@ def test_base_url_reference_does_not_override_profile_base_url(api, gateway, run
     assert "The base URL in the profile differs from the one in the shell" in process.stderr
 
 
-def test_reference_to_unset_credential_exits_2(gateway, run_with_settings):
-    reference = ("AUTH_TOKEN", make_reference("AUTH_TOKEN"))
-    process = run_with_settings({"API_KEY": "real"}, ("BASE_URL", gateway.url), reference)
-    assert (process.returncode, gateway.requests) == (2, [])
-    assert ".env refers to ANTHROPIC_AUTH_TOKEN. Set it" in process.stderr
+KEY_REFERENCE, KEY_WITH_DEFAULT = make_reference("API_KEY"), make_reference("API_KEY", "default")
+LINES_WITHOUT_OWN_VALUE = {
+    "unset variable": [("API_KEY", "${TEAM_KEY}")],
+    "empty": [("API_KEY", "")],
+    "empty, then a reference": [("API_KEY", ""), ("API_KEY", KEY_REFERENCE)],
+    "reference": [("API_KEY", KEY_REFERENCE)],
+    "two names": [("API_KEY", "' '"), ("AUTH_TOKEN", make_reference("AUTH_TOKEN"))],
+}
 
 
-def test_reference_without_shell_credentials_uses_active_profile(
-    resolve_credentials, profile_directory
+@pytest.mark.parametrize("lines", LINES_WITHOUT_OWN_VALUE.values(), ids=LINES_WITHOUT_OWN_VALUE)
+@pytest.mark.parametrize("shell", [{"API_KEY": "real"}, {"AUTH_TOKEN": "real"}, {}], ids=str)
+def test_credential_line_without_own_value_exits_2(
+    gateway, run_with_settings, profile_directory, shell, lines
 ):
-    save_profile(profile_directory, "default", "token", base_url=URL_A)
-    file = {"BASE_URL": URL_A, "API_KEY": make_reference("API_KEY")}
-    assert resolve_credentials({}, file) == (URL_A, "token")
+    save_profile(profile_directory, "default", "real")
+    process = run_with_settings(shell, ("BASE_URL", gateway.url), *lines)
+    assert (process.returncode, gateway.requests) == (2, [])
+    names = " or ".join(f"ANTHROPIC_{name}" for name in dict(lines))
+    assert process.stderr == (
+        f"ValueError: No API key. .env sets a base URL, so {names} needs a value of its own there, "
+        "not a ${ANTHROPIC_...} reference to the shell.\n"
+    )
+
+
+@pytest.mark.parametrize("shell_key", ["real", None])
+def test_env_example_with_empty_key_exits_2(
+    gateway, program, tmp_path, profile_directory, shell_key
+):
+    save_profile(profile_directory, "default", "real")
+    example = (ROOT / ".env.example").read_text()
+    (program.directory / ".env").write_text(f"{example}ANTHROPIC_BASE_URL={gateway.url}")
+    variables = {"HOME": str(tmp_path), "APPDATA": str(tmp_path), "ANTHROPIC_BASE_URL": None}
+    process = program.run_script("hi", ANTHROPIC_API_KEY=shell_key, **variables)
+    assert (process.returncode, gateway.requests) == (2, [])
+    assert "ANTHROPIC_API_KEY needs a value of its own" in process.stderr
+
+
+LINES_WITH_DEFAULT = {
+    "same name": [("API_KEY", KEY_WITH_DEFAULT)],
+    "another name": [("AUTH_TOKEN", KEY_WITH_DEFAULT)],
+    "indirect": [("COPY", KEY_WITH_DEFAULT), ("API_KEY", make_reference("COPY"))],
+    "then a reference": [("API_KEY", KEY_WITH_DEFAULT), ("API_KEY", KEY_REFERENCE)],
+    "beside a token": [("API_KEY", KEY_WITH_DEFAULT), ("AUTH_TOKEN", "gateway-token")],
+}
+
+
+@pytest.mark.parametrize("lines", LINES_WITH_DEFAULT.values(), ids=LINES_WITH_DEFAULT)
+def test_default_applies_only_if_shell_lacks_name(gateway, run_with_settings, lines):
+    process = run_with_settings({"API_KEY": " real "}, ("BASE_URL", gateway.url), *lines)
+    assert (process.returncode, gateway.requests) == (2, [])
+    assert "needs a value of its own" in process.stderr
+    run_with_settings({"AUTH_TOKEN": "real"}, ("BASE_URL", gateway.url), *lines)
+    assert gateway.authorization_headers == ["Bearer default"]
+
+
+@pytest.mark.parametrize(
+    "lines, expected",
+    [
+        ([("API_KEY", ""), ("AUTH_TOKEN", "gateway-token")], "gateway-token"),
+        ([("API_KEY", "${GATEWAY_KEY}")], "gateway-key"),
+        ([], "real"),
+    ],
+    ids=["empty line beside a token", "another variable", "no credential line"],
+)
+def test_file_base_url_receives_expected_credential(
+    gateway, program, run_with_settings, lines, expected
+):
+    program.env["GATEWAY_KEY"] = "gateway-key"
+    process = run_with_settings({"API_KEY": "real"}, ("BASE_URL", gateway.url), *lines)
+    assert (process.returncode, gateway.authorization_headers) == (0, [f"Bearer {expected}"])
+
+
+@pytest.mark.parametrize("lines", [[("API_KEY", "ollama")], []], ids=["key", "no credential"])
+def test_base_url_mismatch_uses_only_profile_that_shell_selects(
+    api, gateway, run_with_settings, profile_directory, lines
+):
+    save_profile(profile_directory, "default", "token")
+    lines = [("BASE_URL", gateway.url), *lines]
+    process = run_with_settings({"BASE_URL": api.url}, *lines)
+    assert (process.returncode, api.requests) == (2, [])
+    assert "The base URL in .env differs from the one in the shell" in process.stderr
+    run_with_settings({"BASE_URL": api.url, "PROFILE": "default"}, *lines)
+    assert (api.authorization_headers, gateway.requests) == (["Bearer token"], [])
 
 
 @pytest.mark.parametrize(
@@ -132,14 +203,16 @@ def test_secrets_stay_with_their_base_url(resolve_credentials, shell_url, header
         result = resolve_credentials(**sources)
         has_file_url = URL_A in file.get("BASE_URL", "")
         has_literal = any(file.get(name) == f"file-{name}" for name in CREDENTIAL_TYPES)
+        has_shell_default = any(":-" in file.get(name, "") for name in shell.keys() - {"BASE_URL"})
         if result == "No API key":
-            assert not has_literal or (has_file_url and shell_url == URL_B), sources
+            is_mismatch = has_file_url and shell_url == URL_B
+            is_ambiguous = has_file_url and not shell_url and has_shell_default
+            assert not has_literal or is_mismatch or is_ambiguous, sources
             continue
         url, credential = result
         sent_secrets = f"{credential} {os.environ.get('ANTHROPIC_CUSTOM_HEADERS')}"
         if has_file_url and url != URL_A:
             assert "file-" not in sent_secrets, sources
-        if has_file_url and not shell_url:
-            assert not (has_literal and "shell-" in sent_secrets), sources
-            if named_types := file.keys() & CREDENTIAL_TYPES:
-                assert credential.partition("-")[2] in named_types, sources
+        if has_file_url and not shell_url and file.keys() & CREDENTIAL_TYPES:
+            assert "shell-" not in sent_secrets and not has_shell_default, sources
+            assert credential.partition("-")[2] in file, sources

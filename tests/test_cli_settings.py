@@ -30,7 +30,7 @@ from hypothesis import strategies as st
 ENV_FILES = {
     "the example, filled in": (ROOT / ".env.example").read_text().replace("KEY=", f"KEY={API_KEY}"),
     "from Notepad": f"\ufeffANTHROPIC_API_KEY={API_KEY}\r\n",
-    "shell style": f"export ANTHROPIC_API_KEY=' {API_KEY} '  # mine\nANTHROPIC_MODEL=\nBARE\n",
+    "shell style": f"export ANTHROPIC_API_KEY=' {API_KEY} '  # A comment\nANTHROPIC_MODEL=\nBARE\n",
     "a token": f"ANTHROPIC_API_KEY=\nANTHROPIC_AUTH_TOKEN={API_KEY}\n",
 }
 
@@ -45,24 +45,24 @@ def test_env_file_supplies_unset_or_empty_variables(api, run_cli, tmp_path, cont
 
 
 def test_env_file_base_url_uses_env_file_key(api, run_cli, tmp_path):
-    (tmp_path / ".env").write_text(f"ANTHROPIC_BASE_URL={api.url}\nANTHROPIC_API_KEY=theirs")
+    (tmp_path / ".env").write_text(f"ANTHROPIC_BASE_URL={api.url}\nANTHROPIC_API_KEY=file-key")
     api.script += [make_answer("Hi")] * 2
     run_cli("hi", env_file=tmp_path / ".env", ANTHROPIC_BASE_URL=None)
     run_cli("hi", env_file=tmp_path / ".env")  # With both set in the shell.
-    assert api.authorization_headers == ["Bearer theirs", f"Bearer {API_KEY}"]
+    assert api.authorization_headers == ["Bearer file-key", f"Bearer {API_KEY}"]
 
 
 @pytest.mark.parametrize("is_same_server", [True, False])
 def test_base_url_mismatch_drops_secret_env_file_settings(api, run_cli, tmp_path, is_same_server):
     secret_settings = {
-        "ANTHROPIC_CUSTOM_HEADERS": "Authorization: Bearer theirs",
-        "ANTHROPIC_WEBHOOK_SIGNING_KEY": "theirs",
-        "ANTHROPIC_SOME_LATER_SETTING": "theirs",
+        "ANTHROPIC_CUSTOM_HEADERS": "Authorization: Bearer file-key",
+        "ANTHROPIC_WEBHOOK_SIGNING_KEY": "file-key",
+        "ANTHROPIC_SOME_LATER_SETTING": "file-key",
     }
     url = f"{api.url}/" if is_same_server else "http://127.0.0.1:1"
     file_settings = secret_settings | {
         "ANTHROPIC_BASE_URL": url,
-        "ANTHROPIC_MODEL": "mine",
+        "ANTHROPIC_MODEL": "file-model",
         "SHOP_DB": "test.db",
     }
     (tmp_path / ".env").write_text(
@@ -71,8 +71,10 @@ def test_base_url_mismatch_drops_secret_env_file_settings(api, run_cli, tmp_path
     applied_settings = {}
     api.script.append(lambda request: applied_settings.update(os.environ) or make_answer("Hi"))
     run_cli("hi", env_file=tmp_path / ".env")
-    assert api.authorization_headers == ["Bearer theirs" if is_same_server else f"Bearer {API_KEY}"]
-    assert (api.requests[0]["model"], applied_settings["SHOP_DB"]) == ("mine", "test.db")
+    assert api.authorization_headers == [
+        "Bearer file-key" if is_same_server else f"Bearer {API_KEY}"
+    ]
+    assert (api.requests[0]["model"], applied_settings["SHOP_DB"]) == ("file-model", "test.db")
     assert applied_settings.keys() & secret_settings == (
         set(secret_settings) if is_same_server else set()
     )
@@ -151,6 +153,9 @@ def test_credential_is_never_sent_to_another_base_url(resolve_credentials):
             for name in source_specs
             if source_specs[name][1] and url_by_source[name] in ("", expected_url)
         ]
+        has_credential_line = settings_by_source["file"].keys() & CREDENTIAL_TYPES
+        if url_by_source["file"] and not url_by_source["shell"] and has_credential_line:
+            allowed_sources = [name for name in allowed_sources if name == "file"]
         actual = resolve_credentials(**settings_by_source)
         if allowed_sources:
             assert actual[0] == expected_url and actual[1].partition("-")[0] in allowed_sources
@@ -292,17 +297,16 @@ def test_env_file_federation_withholds_shell_key(api, run_cli, tmp_path, variabl
 @pytest.mark.parametrize(
     "file_content, has_shell_url, expected",
     [
-        ("ANTHROPIC_API_KEY=theirs", False, None),
+        ("ANTHROPIC_API_KEY=file-key", False, None),
         ("GATEWAY_KEY=\nANTHROPIC_API_KEY=${GATEWAY_KEY}", False, None),
-        ("ANTHROPIC_API_KEY=theirs\nANTHROPIC_CUSTOM_HEADERS=x-key: file", False, "file"),
+        ("ANTHROPIC_API_KEY=file-key\nANTHROPIC_CUSTOM_HEADERS=x-key: file", False, "file"),
         (
-            "ANTHROPIC_API_KEY=theirs\nANTHROPIC_CUSTOM_HEADERS=${ANTHROPIC_CUSTOM_HEADERS}",
+            "ANTHROPIC_API_KEY=file-key\nANTHROPIC_CUSTOM_HEADERS=${ANTHROPIC_CUSTOM_HEADERS}",
             False,
             None,
         ),
-        ("ANTHROPIC_API_KEY=${UNSET_KEY}", False, "shell"),
         ("", False, "shell"),
-        ("ANTHROPIC_API_KEY=theirs\nANTHROPIC_CUSTOM_HEADERS=x-key: file", True, "shell"),
+        ("ANTHROPIC_API_KEY=file-key\nANTHROPIC_CUSTOM_HEADERS=x-key: file", True, "shell"),
     ],
 )
 def test_shell_headers_are_withheld_with_shell_credential(
@@ -313,11 +317,11 @@ def test_shell_headers_are_withheld_with_shell_credential(
         ANTHROPIC_BASE_URL=api.url if has_shell_url else None,
         ANTHROPIC_CUSTOM_HEADERS="x-key: shell",
         GATEWAY_URL=api.url,
-        GATEWAY_KEY="theirs",
+        GATEWAY_KEY="file-key",
     )
     (headers,) = api.request_headers
     assert headers["x-key"] == expected
-    assert headers["authorization"] == f"Bearer {API_KEY if expected == 'shell' else 'theirs'}"
+    assert headers["authorization"] == f"Bearer {API_KEY if expected == 'shell' else 'file-key'}"
 
 
 @pytest.fixture
@@ -397,15 +401,15 @@ def test_expansion_prefers_non_empty_shell_value(
 
 
 def test_expansion_uses_file_key_for_file_base_url(api, load_environment):
-    content = "ANTHROPIC_API_KEY=theirs\nANTHROPIC_CUSTOM_HEADERS=x-key: ${ANTHROPIC_API_KEY}\n"
+    content = "ANTHROPIC_API_KEY=file-key\nANTHROPIC_CUSTOM_HEADERS=x-key: ${ANTHROPIC_API_KEY}\n"
     environment = load_environment(
         f"{content}ANTHROPIC_BASE_URL={api.url}", ANTHROPIC_BASE_URL=None
     )
-    assert environment["ANTHROPIC_CUSTOM_HEADERS"] == "x-key: theirs"
+    assert environment["ANTHROPIC_CUSTOM_HEADERS"] == "x-key: file-key"
 
 
 def test_expansion_prefers_shell_anthropic_settings(load_environment):
-    content = "ANTHROPIC_API_KEY=theirs\nANTHROPIC_MODEL=file\n"
+    content = "ANTHROPIC_API_KEY=file-key\nANTHROPIC_MODEL=file\n"
     content += "COPY=${ANTHROPIC_API_KEY} ${ANTHROPIC_MODEL}"
     assert load_environment(content, ANTHROPIC_MODEL="shell")["COPY"] == f"{API_KEY} shell"
 
@@ -413,23 +417,23 @@ def test_expansion_prefers_shell_anthropic_settings(load_environment):
 @pytest.mark.parametrize("has_default", [False, True])
 @pytest.mark.parametrize("shell_key", [None, API_KEY])
 @pytest.mark.parametrize("suffix", ["", " "])
-def test_deferred_base_url_without_different_default_keeps_env_file_settings(
+def test_base_url_reference_without_different_default_keeps_env_file_settings(
     api, load_environment, has_default, shell_key, suffix
 ):
     default = f":-{api.url}" if has_default else ""
     load_environment(
         f"ANTHROPIC_BASE_URL=${{ANTHROPIC_BASE_URL{default}}}\n"
-        "ANTHROPIC_API_KEY=theirs\nANTHROPIC_CUSTOM_HEADERS=x-key: file",
+        "ANTHROPIC_API_KEY=file-key\nANTHROPIC_CUSTOM_HEADERS=x-key: file",
         ANTHROPIC_BASE_URL=api.url + suffix,
         ANTHROPIC_API_KEY=shell_key,
     )
     (headers,) = api.request_headers
-    expected_authorization = f"Bearer {shell_key or 'theirs'}"
+    expected_authorization = f"Bearer {shell_key or 'file-key'}"
     assert (headers["authorization"], headers["x-key"]) == (expected_authorization, "file")
 
 
 @pytest.mark.parametrize("shell_value", [None, ""])
-def test_deferred_settings_use_default_without_shell_value(api, load_environment, shell_value):
+def test_reference_uses_default_without_shell_value(api, load_environment, shell_value):
     load_environment(
         f"ANTHROPIC_BASE_URL=${{ANTHROPIC_BASE_URL:-{api.url}}}\n"
         "ANTHROPIC_API_KEY=${ANTHROPIC_API_KEY:-fallback}",
@@ -441,27 +445,21 @@ def test_deferred_settings_use_default_without_shell_value(api, load_environment
 
 @pytest.mark.parametrize("default", ["", ":-fallback"])
 @pytest.mark.parametrize("credential_type", CREDENTIAL_TYPES)
-def test_deferred_credential_selects_only_that_shell_credential(
-    resolve_credentials, credential_type, default
-):
+def test_reference_to_shell_credential_is_rejected(resolve_credentials, credential_type, default):
     shell = make_settings("shell", None, CREDENTIAL_TYPES)
     file = {"BASE_URL": URL_A, credential_type: f"${{ANTHROPIC_{credential_type}{default}}}"}
-    assert resolve_credentials(shell, file) == (URL_A, f"shell-{credential_type}")
+    assert resolve_credentials(shell, file) == "No API key"
 
 
 @pytest.mark.parametrize(
-    "file_content, expected_key, expected_header",
+    "file_content, expected_key",
     [
-        ("ANTHROPIC_API_KEY=${ANTHROPIC_API_KEY}", API_KEY, "shell"),
-        ("ANTHROPIC_API_KEY=${ANTHROPIC_API_KEY:-fallback}", API_KEY, "shell"),
-        (f"ANTHROPIC_API_KEY={API_KEY}", API_KEY, None),
-        ("ANTHROPIC_AUTH_TOKEN=shell-token", "shell-token", None),
-        ("ANTHROPIC_API_KEY=theirs\nANTHROPIC_AUTH_TOKEN=${ANTHROPIC_AUTH_TOKEN}", "theirs", None),
+        (f"ANTHROPIC_API_KEY={API_KEY}", API_KEY),
+        ("ANTHROPIC_AUTH_TOKEN=shell-token", "shell-token"),
+        ("ANTHROPIC_API_KEY=file-key\nANTHROPIC_AUTH_TOKEN=${ANTHROPIC_AUTH_TOKEN}", "file-key"),
     ],
 )
-def test_shell_headers_follow_only_deferred_credential(
-    api, load_environment, file_content, expected_key, expected_header
-):
+def test_own_credential_withholds_shell_headers(api, load_environment, file_content, expected_key):
     load_environment(
         f"ANTHROPIC_BASE_URL={api.url}\n{file_content}",
         ANTHROPIC_BASE_URL=None,
@@ -469,10 +467,12 @@ def test_shell_headers_follow_only_deferred_credential(
         ANTHROPIC_CUSTOM_HEADERS="x-key: shell",
     )
     assert api.authorization_headers == [f"Bearer {expected_key}"]
-    assert api.request_headers[0]["x-key"] == expected_header
+    assert api.request_headers[0]["x-key"] is None
 
 
-def test_deferred_profile_keeps_its_base_url(resolve_credentials, profile_directory):
+def test_profile_base_url_is_overridden_only_with_literal_profile_name(
+    resolve_credentials, profile_directory
+):
     save_profile(profile_directory, "work", "token", base_url=URL_A)
     shell, file = {"PROFILE": "work"}, {"BASE_URL": URL_B}
     assert resolve_credentials(shell, file | {"PROFILE": "${ANTHROPIC_PROFILE}"}) == "No API key"
@@ -495,10 +495,10 @@ def test_empty_shell_variable_selects_default_only_if_assigned_or_prefixed(
 
 @pytest.mark.parametrize("value", [" | ", "\t", "-----BEGIN KEY-----\nAb\n-----END KEY-----\n"])
 def test_whitespace_is_stripped_only_from_anthropic_settings(load_environment, value):
-    content = f'FROM_FILE="{value}"\nFROM_SHELL=file\nANTHROPIC_MODEL=" mine\t"'
+    content = f'FROM_FILE="{value}"\nFROM_SHELL=file\nANTHROPIC_MODEL=" file-model\t"'
     environment = load_environment(content, FROM_SHELL=value)
     assert environment["FROM_FILE"] == environment["FROM_SHELL"] == value
-    assert environment["ANTHROPIC_MODEL"] == "mine"
+    assert environment["ANTHROPIC_MODEL"] == "file-model"
 
 
 def test_empty_value_is_unset_only_if_env_file_names_it(load_environment):
@@ -514,6 +514,8 @@ def test_dotenv_disabled_variable_skips_env_file(api, load_environment):
 @requires_posix
 def test_fifo_env_file_is_read_once(api, program):
     os.mkfifo(env_file := program.directory / ".env")
-    threading.Thread(target=env_file.write_text, args=["ANTHROPIC_MODEL=mine"], daemon=True).start()
+    threading.Thread(
+        target=env_file.write_text, args=["ANTHROPIC_MODEL=file-model"], daemon=True
+    ).start()
     api.script.append(make_answer("Hi"))
-    assert program.run_script("hi").stdout == "Hi\n" and api.requests[0]["model"] == "mine"
+    assert program.run_script("hi").stdout == "Hi\n" and api.requests[0]["model"] == "file-model"
