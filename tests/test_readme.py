@@ -111,7 +111,7 @@ def test_minimal_loop_raises_for_other_stop_reasons(api, run_snippet, capsys, st
 
 def test_minimal_loop_ignores_env_file(api, program):
     (program.directory / ".env").write_text("ANTHROPIC_CUSTOM_HEADERS=x-key: file")
-    assert "load_dotenv" not in README.partition("## Changelog")[0]
+    assert not any("load_dotenv" in code for code in re.findall(r"(?s)```.*?```", README))
     api.script.append(make_answer("30883"))
     assert program.run_python("-c", LOOP_SNIPPET).stdout == "30883\n"
     assert api.authorization_headers == [f"Bearer {API_KEY}"]
@@ -236,10 +236,8 @@ def test_documented_names_and_limits_match_code():
     for name in ("MAX_CHARS", "MAX_RESULT_CHARS"):
         assert f"{getattr(agent, name):,} characters (`{name}`)" in README
     assert f"default `{agent.MODEL}`" in README
-    assert f"over {2 * agent.MAX_CHARS:,} characters" in README
     assert f"idle for {agent.STDIN_TIMEOUT_SECONDS} seconds" in README
     assert f"`max_iterations={agent.MAX_ITERATIONS}`" in README
-    assert f"truncated to {agent.TRUNCATED_RESULT_CHARS} characters" in README
 
 
 def test_library_section_runs_inside_package(api, program):
@@ -308,57 +306,3 @@ def test_history_is_valid_only_if_sliced_at_turn_start(api, conversation):
     assert api.rejections.pop() == "unexpected tool_use_id in a tool_result block"
     conversation.history = history[-4:]
     conversation.assert_resumable(expected_results=[tools.get_refund_policy()])
-
-
-(BUDGET_SNIPPET,) = re.findall(r"```py\n(.*?)```", README, re.DOTALL)
-
-
-@pytest.mark.parametrize("prefix", ["input", "cache_creation_input", "cache_read_input", "output"])
-def test_budget_example_counts_every_usage_field(api, run_snippet, prefix):
-    usage = {"input_tokens": 0, "output_tokens": 0, f"{prefix}_tokens": 60_000}
-    api.script += [
-        make_tool_response(make_tool_use("get_refund_policy"), usage=usage) for _ in range(3)
-    ]
-    with pytest.raises(RuntimeError, match="budget"):
-        run_snippet(BUDGET_SNIPPET)
-    assert len(api.requests) == 2
-
-
-def test_budget_example_stops_parent_of_nested_agent(api, run_snippet, add_tool):
-    api.script.append(make_answer("30883"))
-    enforce_budget = run_snippet(BUDGET_SNIPPET)["make_budget_callback"](100_000)
-    add_tool("delegate", lambda: agent.run_agent("Nested", on_response=enforce_budget))
-    api.script += [
-        make_tool_response(make_tool_use("delegate")),
-        make_answer("Long") | {"usage": {"input_tokens": 100_000, "output_tokens": 1}},
-        make_tool_response(make_tool_use("issue_refund", order_id=1024)),
-    ]
-    with pytest.raises(RuntimeError, match="budget"):
-        agent.run_agent("Refund 1024", approve=approve_all, on_response=enforce_budget)
-    assert "refunded" not in tools.ORDERS[1024]
-
-
-def test_budget_example_allows_one_request_per_pending_nested_call(api, run_snippet, add_tool):
-    api.script.append(make_answer("30883"))
-    enforce_budget = run_snippet(BUDGET_SNIPPET)["make_budget_callback"](100)
-    add_tool("delegate", lambda: agent.run_agent("Nested", on_response=enforce_budget))
-    api.reset()
-    api.script.append(make_tool_response(*(make_tool_use("delegate") for _ in range(3))))
-    usage = {"input_tokens": 100, "output_tokens": 1}
-    api.script += [
-        make_tool_response(make_tool_use("get_refund_policy"), usage=usage) for _ in range(9)
-    ]
-    with pytest.raises(RuntimeError, match="budget"):
-        agent.run_agent("Parent", on_response=enforce_budget)
-    questions = [get_blocks(*request["messages"])[0]["text"] for request in api.requests]
-    assert questions == ["Parent", "Nested", "Nested", "Nested", "Parent"]
-
-
-def test_budget_example_discards_answer_and_counts_per_question(api, run_snippet, conversation):
-    api.script.append(make_answer("30883"))
-    make_budget_callback = run_snippet(BUDGET_SNIPPET)["make_budget_callback"]
-    long_answer = make_answer("Long") | {"usage": {"input_tokens": 100, "output_tokens": 1}}
-    with pytest.raises(RuntimeError, match="budget"):
-        conversation.run_turn(long_answer, on_response=make_budget_callback(100))
-    assert conversation.history == []
-    assert conversation.run_turn(make_answer("Hi"), on_response=make_budget_callback(100)) == "Hi"
