@@ -90,7 +90,7 @@ def run_agent(
             if response.stop_reason == "tool_use" and iteration < max_iterations:
                 run_tool_calls(turn, tools, approve, trace)
 
-            update_container_option(options, response)  # Only server tools need this.
+            update_container_option(options, response)  # Only for code that the API runs.
         raise AgentStopped("max_iterations")
     finally:
         # 5. Append what happened to the history, even after an exception or Ctrl-C.
@@ -110,7 +110,7 @@ def run_tool_calls(
     # Results are sent as a user message. It is appended first, so Ctrl-C loses no earlier result.
     results: list[ContentBlock] = []
     turn.append({"role": "user", "content": results})
-    # If all calls are read-only, they start here on threads. Otherwise `futures` is empty.
+    # Two or more calls, all read-only, start here on threads. Otherwise `futures` is empty.
     with start_parallel_calls(calls, tools) as futures:
         for index, call in enumerate(calls):
             name, arguments = call["name"], call["input"]
@@ -274,7 +274,7 @@ def update_container_option(options: dict[str, Any], response: anthropic.types.M
 
 
 def get_stop_reason(response: object) -> str:
-    """Return the stop_reason of `response`, or "malformed" if it has none, like an error page."""
+    """Return the stop_reason of `response`, or "malformed" if missing, as in an error page."""
     return getattr(response, "stop_reason", None) or "malformed"
 
 
@@ -284,7 +284,7 @@ def report_response(
     trace: Callable[[str], object],
     on_response: Callable[[anthropic.types.Message], object],
 ) -> None:
-    """Trace `response`, and pass it to `on_response` unless it is a proxy's error page."""
+    """Trace `response`, and pass it to `on_response` if it has a stop_reason."""
     trace(f"round {iteration}: {get_stop_reason(response)} ({format_usage(response)})")
     if get_stop_reason(response) != "malformed":  # A refusal is passed too: it may be billed.
         callback_result = on_response(response)
@@ -617,11 +617,11 @@ def create_client(env_file: Path | None) -> anthropic.Anthropic:
 
 
 def load_settings(env_text: str) -> tuple[str | None, str | None, str | None]:
-    """Apply `env_text` to os.environ, keeping each credential with the base URL of its source.
+    """Apply `env_text` to os.environ, withholding credentials that are meant for another base URL.
 
     Return the base URLs set by the shell, by the file, and by the source of ANTHROPIC_PROFILE.
     """
-    file_values = dotenv.dotenv_values(stream=StringIO(env_text))  # Expanded with the whole shell.
+    file_values = dotenv.dotenv_values(stream=StringIO(env_text))  # Expanded with os.environ.
     names = {name for name in os.environ if name.startswith("ANTHROPIC_")} | file_values.keys()
     shell_settings = load_and_pop_environ(names, {}, "")
     # The shell's server settings would shadow the file's, so the first load is without them.
@@ -633,14 +633,14 @@ def load_settings(env_text: str) -> tuple[str | None, str | None, str | None]:
     if file_url and not shell_url and credential_names:  # Only the file's own credential is sent.
         non_empty_names = credential_names & file_settings.keys()
         own_values = {file_settings[name] for name in non_empty_names}
-        # If ${NAME:-default} expands to the shell's value, the default must not silently be sent.
+        # Reject a ${NAME:-default} that the shell overrides, or the default would silently be sent.
         expanded_values = {str(file_values[name]).strip() for name in non_empty_names}
         if not own_values or (expanded_values - own_values) & set(shell_settings.values()):
             raise ValueError(
                 f"No API key. .env sets a base URL, so {' or '.join(sorted(credential_names))} "
                 "needs a value of its own there, not a ${ANTHROPIC_...} reference to the shell."
             )
-        shell_settings = non_server_settings
+        shell_settings = non_server_settings  # Before loading, or ${NAME} could copy a shell key.
     withheld_names = CREDENTIAL_VARIABLES if shell_settings.keys() & CREDENTIAL_VARIABLES else set()
     if are_different_urls(shell_url, file_url):  # Even a custom header may contain a secret.
         withheld_names = {name for name in names if name.startswith("ANTHROPIC_")}
